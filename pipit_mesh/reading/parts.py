@@ -10,7 +10,7 @@ import numpy as np
 
 from pipit_mesh_readers.diagnostics import UNSENT_MESSAGES, Diagnostic, merged
 from pipit_mesh_readers.errors import TraceError
-from pipit_mesh_readers.formats import ALL_FORMATS, reader_for
+from pipit_mesh_readers.formats import ALL_FORMATS, format_of
 from pipit_mesh_readers.selection import Processes, repeatable, selected
 from pipit_mesh_readers.sources import Paths, source_name
 from pipit_mesh_readers.tables import Job, Tables, gathered
@@ -72,7 +72,7 @@ class Sum:
         """
         ranks: Processes = self._processes
         shared: tuple[Diagnostic, ...] = ()
-        if count > 1 and reader_for(self._paths) is reader_for(self._paths, ["otf2"]):
+        if count > 1 and format_of(self._paths) == "otf2":
             with opened(self._paths, ALL_FORMATS, [], self._salvage) as (job, nothing):
                 shared = gathered(nothing).diagnostics
             wanted = np.flatnonzero(selected(ranks, job.size))

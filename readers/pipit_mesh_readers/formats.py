@@ -32,21 +32,26 @@ def reader_for(
 ) -> Callable[..., Reading]:
     """Return the `read` function for a path. Only that format's module is imported.
 
-    A reader that yields no batches of ranks may leave out the events if they are not wanted.
+    Without `with_events`, only the traffic is wanted, and a reader may save memory on the rest.
     """
+    found = format_of(paths, among)
+    read: Callable[..., Reading] = importlib.import_module(f".{found}", __package__).read
+    return partial(read, with_events=with_events) if found in ("chrome", "otf2") else read
+
+
+def format_of(paths: Paths, among: Sequence[str] = ALL_FORMATS) -> str:
+    """Return the name of the module that reads a path."""
     path = named(paths)[0]
     if len(among) == 1:
-        found: str | None = among[0]
-    else:
-        found = _of_folder(path, among) if path.is_dir() else _of_file(path)
+        return among[0]
+    found = _of_folder(path, among) if path.is_dir() else _of_file(path)
     if found not in among:
         kinds = (
             _KNOWN if among == ALL_FORMATS else "Open MPI monitoring (*.prof) and Paraver (*.prv)"
         )
         verb = "holds" if path.is_dir() else "is"
         raise TraceError(f"{path} {verb} no trace that can be read. The formats are {kinds}.")
-    read: Callable[..., Reading] = importlib.import_module(f".{found}", __package__).read
-    return partial(read, with_events=with_events) if found == "chrome" else read
+    return found
 
 
 def _of_folder(folder: Path, among: Sequence[str]) -> str | None:

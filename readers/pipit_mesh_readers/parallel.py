@@ -19,13 +19,15 @@ def in_parallel(
     work: Callable[[Item], Result],
     items: Iterable[Item],
     stop: Callable[[], object] = lambda: None,
+    most: int | None = None,
 ) -> Iterator[Result]:
     """Yield `work(item)` in order, keeping only a few results ahead of the consumer.
 
     The calling thread only waits, so Ctrl-C reaches it at once. `stop` is called when
-    no more results are wanted, to cut running work short.
+    no more results are wanted, to cut running work short. `most` limits the threads, and
+    with them the results in memory.
     """
-    workers = cores()
+    workers = min(cores(), most or cores())
     pool = ThreadPoolExecutor(workers, thread_name_prefix="pipit-mesh")
     pending: deque[Future[Result]] = deque()
     try:

@@ -59,21 +59,33 @@ class MpiCalls:
 
 @compiled_loop
 def _scan(types: Array, names: Array, details: Array, roles: Array, tally: Array) -> None:
-    next_detail = entered = 0
+    next_detail, entered, is_inside = 0, -1, False
     for row in range(len(names)):
         name = names[row]
         if roles[np.uint32(name)] == _IGNORED:
             continue
-        if types[row] == EventType.Enter:
+        is_inside = types[row] == EventType.Enter
+        if is_inside:
             entered = row
-            continue
-        recorded = False
-        while next_detail < len(details) and details[next_detail]["event"] < row:
-            if details[next_detail]["event"] > entered:
-                recorded = True
-                details[next_detail]["in_neighbour_call"] = roles[name] == _NEIGHBOUR
-            next_detail += 1
-        tally[name, 0] += 1
-        tally[name, 1] += recorded
-        if recorded and roles[name] == _WATCHED:
-            roles[name] = _IGNORED  # one record settles it
+        else:
+            next_detail = _close(name, entered, row, next_detail, details, roles, tally)
+            tally[name, 0] += 1
+    if is_inside:  # a slice may end within a call
+        _close(names[entered], entered, len(names), next_detail, details, roles, tally)
+
+
+@compiled_loop
+def _close(
+    name: int, entered: int, left: int, next_detail: int, details: Array, roles: Array, tally: Array
+) -> int:
+    """Note the records between a call's Enter and its Leave, and return the one after them."""
+    recorded = False
+    while next_detail < len(details) and details[next_detail]["event"] < left:
+        if details[next_detail]["event"] > entered:
+            recorded = True
+            details[next_detail]["in_neighbour_call"] = roles[name] == _NEIGHBOUR
+        next_detail += 1
+    tally[name, 1] += recorded
+    if recorded and roles[name] == _WATCHED:
+        roles[name] = _IGNORED  # one record settles it
+    return next_detail

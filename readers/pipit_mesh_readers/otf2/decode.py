@@ -19,6 +19,7 @@ _TASK = np.dtype(
         ("location", "u8"),
         ("process", "i8"),
         ("thread", "i8"),
+        ("first", "i8"),
         ("records", "i8"),
         ("has_definitions", "i8"),
         ("outcome", "i8"),
@@ -26,6 +27,7 @@ _TASK = np.dtype(
     ]
 )
 _RECORDS_BETWEEN_CHECKS = 1 << 18
+_MOST_VALUES = 255  # in one metric record
 
 _get_definition_reader = external("OTF2_Reader_GetDefReader", 2, types.intp)
 _read_definitions = external("OTF2_Reader_ReadAllLocalDefinitions", 3)
@@ -34,6 +36,7 @@ _get_event_reader = external("OTF2_Reader_GetEvtReader", 2, types.intp)
 _register_callbacks = external("OTF2_Reader_RegisterEvtCallbacks", 4)
 _apply_mapping_tables = external("OTF2_EvtReader_ApplyMappingTables", 2)
 _apply_clock_offsets = external("OTF2_EvtReader_ApplyClockOffsets", 2)
+_seek = external("OTF2_EvtReader_Seek", 2)
 _read_events = external("OTF2_Reader_ReadLocalEvents", 4)
 _close_event_reader = external("OTF2_Reader_CloseEvtReader", 2)
 
@@ -49,13 +52,23 @@ class Records(NamedTuple):
     """The number of events of each location."""
 
 
-def decode(
-    anchor: Path, locations: Array, events: framing.Survey, has_definitions: Array, stop: Array
-) -> tuple[Records, Array]:
-    """Read the sound records of each location, and say how that went. Setting `stop[0]` ends it."""
-    counts = events.counts
-    event_room = counts[callbacks.KEPT].sum()
-    detail_room = counts[[*callbacks.WITH_DETAIL, Record.RmaAtomic, framing.COUNTER_VALUES]].sum()
+class Window(NamedTuple):
+    """Which records to read of each of some locations."""
+
+    first: Array
+    records: Array
+    has_definitions: Array
+    counts: Array
+    """The records of each kind in their whole files."""
+
+
+def decode(anchor: Path, locations: Array, window: Window, stop: Array) -> tuple[Records, Array]:
+    """Read some records of each location, and say how that went. Setting `stop[0]` ends it."""
+    counts = np.minimum(window.counts, window.records.sum())
+    values = min(window.counts[framing.COUNTER_VALUES], _MOST_VALUES * counts[Record.Metric])
+    event_room = min(counts[callbacks.KEPT].sum(), window.records.sum())
+    detail_room = min(counts[callbacks.WITH_DETAIL].sum(), event_room)
+    detail_room += counts[Record.RmaAtomic] + values
     times, kinds, regions = (np.empty(event_room, it) for it in (np.int64, np.int8, np.int32))
     details = np.empty(detail_room, DETAIL)
 
@@ -67,7 +80,7 @@ def decode(
     tasks = np.zeros(len(locations), _TASK)
     tasks["location"], tasks["process"] = locations["id"], locations["process"]
     tasks["thread"] = locations["thread"]
-    tasks["records"], tasks["has_definitions"] = events.verdicts["records"], has_definitions
+    tasks["first"], tasks["records"], tasks["has_definitions"] = window[:3]
 
     present = [kind for kind in callbacks.KEPT if counts[kind]]
     with opened(anchor) as handle, callbacks.callbacks_for(present) as table:
@@ -105,6 +118,8 @@ def _read_locations(
         if not failed and not task["has_definitions"]:  # saves two searches for each event
             _apply_mapping_tables(reader, 0)
             _apply_clock_offsets(reader, 0)
+        if not failed and task["first"]:
+            failed = _seek(reader, task["first"] + 1) != 0
         while left and not failed and not stop[0]:
             step = min(left, _RECORDS_BETWEEN_CHECKS)
             failed = _read_events(handle, reader, step, done.ctypes.data) != 0 or done[0] != step

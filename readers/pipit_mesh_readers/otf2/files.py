@@ -2,17 +2,32 @@
 
 import os
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Array, offsets_of, run_starts
 from ..diagnostics import Diagnostic, damaged
 from ..parallel import cores
-from . import decode, framing
+from . import decode, framing, slices
 from .definitions import Definitions
+from .records import Record
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 1 << 18, 1 << 23
+_LARGEST_UNSLICED = 3 * _LARGEST_BATCH // 2
 _COST_OF_A_FILE = 8 << 10  # in bytes of events; it also keeps the library's list of locations short
+
+
+class Piece(NamedTuple):
+    """What one thread reads at a time: some locations' files, or one of several slices of them."""
+
+    rows: Array
+    window: decode.Window
+    largest: tuple[int, int]
+    """The sizes of the largest file of events and of definitions."""
+    losses: list[Diagnostic]
+    number: int
+    of: int
 
 
 class LocationFiles:
@@ -52,22 +67,40 @@ class LocationFiles:
         for start, end in zip(starts, [*starts[1:], len(rows)], strict=False):
             yield rows[start:end], done[end] / done[-1]
 
-    def read(
-        self, rows: Array, salvage: bool, stop: Array
-    ) -> tuple[decode.Records, Array, list[Diagnostic]]:
-        """Return some locations' records, how many of each kind their files hold, and losses."""
+    def pieces(self, rows: Array, salvage: bool, may_slice: bool) -> list[Piece]:
+        """Check some locations' files, and say how to read them: at once, or slice by slice."""
         events, definitions, losses = self._survey(rows, salvage)
-        largest = self._sizes[rows].max(), definitions["position"].max()
-        with self._archive.anchor_for(len(rows), *largest) as anchor:
-            has_definitions = definitions["records"] > 0
-            records, outcomes = decode.decode(
-                anchor, self._locations[rows], events, has_definitions, stop
+        records, sizes = events.verdicts["records"], self._sizes[rows]
+        windows = [(np.zeros_like(records), records)]
+        # Any send may be cancelled much later.
+        may_slice &= not events.counts[Record.MpiRequestCancelled]
+        if may_slice and sizes.sum() > _LARGEST_UNSLICED:
+            windows = slices.windows(records, np.maximum(sizes, 0), _LARGEST_BATCH)
+        largest = sizes.max(), definitions["position"].max()
+        return [
+            Piece(
+                rows,
+                decode.Window(*window, definitions["records"] > 0, events.counts),
+                largest,
+                losses,
+                number,
+                len(windows),
             )
+            for number, window in enumerate(windows, 1)
+        ]
+
+    def read(
+        self, piece: Piece, salvage: bool, stop: Array
+    ) -> tuple[decode.Records, list[Diagnostic]]:
+        """Return a piece's records, and what was lost of its files."""
+        rows, losses = piece.rows, list(piece.losses)
+        with self._archive.anchor_for(len(rows), *piece.largest) as anchor:
+            records, outcomes = decode.decode(anchor, self._locations[rows], piece.window, stop)
         for index in np.flatnonzero(outcomes != decode.DECODED):
             suffix = "evt" if outcomes[index] == decode.BAD_EVENTS else "def"
             cause = "is garbled: the OTF2 library cannot decode it"
             losses.append(_lose(salvage, f"{self._stems[rows[index]]}.{suffix}", cause))
-        return records, events.counts, losses
+        return records, losses
 
     def _survey(self, rows: Array, salvage: bool) -> tuple[framing.Survey, Array, list[Diagnostic]]:
         """Return what the event files hold, the verdicts on the local definitions, and losses."""

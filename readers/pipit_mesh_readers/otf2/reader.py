@@ -2,6 +2,8 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +30,7 @@ from ..tables import (
     moved,
     table,
 )
-from . import requests
+from . import requests, slices
 from .archive import Archive, find_archive
 from .callbacks import KEPT
 from .calls import MpiCalls
@@ -36,9 +38,10 @@ from .cartesian import Topologies
 from .collectives import ENDS, collectives
 from .communicators import Communicators, resolve_peers
 from .counters import Counters
+from .decode import Records
 from .definitions import Definitions
 from .events import EventNames, convert_times
-from .files import LocationFiles
+from .files import LocationFiles, Piece
 from .messages import Rules, messages
 from .payloads import settled_together
 from .records import Record
@@ -46,6 +49,7 @@ from .world import World
 
 _IS_KEPT = one_of(*KEPT)
 _BEGINS = [Record.MpiCollectiveBegin, Record.NonBlockingCollectiveRequest]
+_MOST_THREADS_FOR_TRAFFIC = 8  # each holds a batch, so more would let memory follow the cores
 
 
 def read(
@@ -54,11 +58,13 @@ def read(
     processes: Processes = None,
     salvage: bool = False,
     progress: Progress = lambda share: None,
+    with_events: bool = True,
 ) -> Reading:
     """Open an archive, given its anchor file or its folder.
 
     Only the ranks in `processes` are read. With `salvage`, a damaged event or local
-    definitions file becomes a diagnostic, and what is intact is kept.
+    definitions file becomes a diagnostic, and what is intact is kept. Without
+    `with_events`, a large rank comes in several batches, of which only the traffic holds.
     """
     path, *others = named(paths)
     if others:
@@ -67,16 +73,23 @@ def read(
         )
     archive = find_archive(path)
     # In a thread, since Ctrl-C is lost if it lands inside one of the definitions' callbacks.
-    (reader,) = in_parallel(lambda it: _Reader(it, salvage), [archive])
+    (reader,) = in_parallel(lambda it: _Reader(it, salvage, with_events), [archive])
     return Reading(reader.job, reader.batches(selected(processes, reader.job.size), progress))
 
 
+class _Batch(NamedTuple):
+    piece: Piece
+    tables: Tables
+    tally: Array
+    aside: list[Records]
+
+
 class _Reader:
-    def __init__(self, archive: Archive, salvage: bool) -> None:
+    def __init__(self, archive: Archive, salvage: bool, with_events: bool) -> None:
         self._definitions = definitions = Definitions(archive)
         self._world = world = World(definitions)
         self._files = LocationFiles(definitions, world.locations)
-        self._salvage = salvage
+        self._salvage, self._with_events = salvage, with_events
         self._names = EventNames(definitions)
         self._calls = MpiCalls(definitions, self._names.names)
         self._counters = Counters(definitions)
@@ -95,19 +108,16 @@ class _Reader:
 
     def batches(self, wanted: Array, progress: Progress) -> Generator[Tables, None, None]:
         """Yield the wanted ranks' tables, and last whatever rests on them all."""
-        planned = list(self._files.batches(wanted))
         calls = np.zeros((len(self._names.names), 2), np.int64)
         events = sends = receives = 0
         uneven = [Tables().collectives]
-        results = self._read([rows for rows, _ in planned], self._salvage)
-        for (tables, tally), (_, share) in zip(results, planned, strict=True):
+        for tables, tally in self._read(wanted, self._salvage, progress):
             if (is_uneven := _is_uneven(tables)).any():
                 uneven.append(moved(tables.collectives.filter(is_uneven), events))
                 tables = replace(tables, collectives=tables.collectives.filter(~is_uneven))
             calls += tally
             events += tables.events.num_rows
             sends, receives = sends + tables.sends.num_rows, receives + tables.receives.num_rows
-            progress(share)
             yield tables
         if len(uneven) > 1:
             yield self._with_other_members(moved(pa.concat_tables(uneven), -events), wanted)
@@ -127,9 +137,8 @@ class _Reader:
         is_needed = np.zeros(self.job.size + 1, bool)  # the last place takes members that are NONE
         for group in np.unique(groups[column(uneven, "Communicator")]):
             is_needed[members[offsets[group] : offsets[group + 1]]] = True
-        planned = [rows for rows, _ in self._files.batches(is_needed[:-1] & ~wanted)]
         parts, found = [uneven], []
-        for tables, _ in self._read(planned, salvage=True):
+        for tables, _ in self._read(is_needed[:-1] & ~wanted, True, lambda _: None):
             parts.append(tables.collectives.filter(_is_uneven(tables)))
             found += [it for it in tables.diagnostics if it.code == "damaged-files"]
         records = pa.concat_tables(parts)
@@ -139,15 +148,39 @@ class _Reader:
         own, others = records.slice(0, len(uneven)), records.slice(len(uneven))
         return Tables(collectives=own, other_members=others, diagnostics=merged(found))
 
-    def _read(self, batches: list[Array], salvage: bool) -> Iterator[tuple[Tables, Array]]:
-        stop = np.zeros(1, bool)
-        return in_parallel(
-            lambda it: self._batch(it, salvage, stop), batches, lambda: stop.fill(True)
+    def _read(
+        self, wanted: Array, salvage: bool, progress: Progress
+    ) -> Iterator[tuple[Tables, Array]]:
+        """Yield the tables of each batch, and its tally of MPI calls."""
+        stop, planned = np.zeros(1, bool), list(self._files.batches(wanted))
+        most = None if self._with_events else _MOST_THREADS_FOR_TRAFFIC
+        # Salvage keeps or drops a file as a whole.
+        may_slice = not (self._with_events or salvage)
+        pieces = in_parallel(
+            lambda it: self._files.pieces(it[0], salvage, may_slice), planned, most=most
         )
+        batches = in_parallel(
+            lambda it: self._batch(it, salvage, stop),
+            chain.from_iterable(pieces),
+            lambda: stop.fill(True),
+            most,
+        )
+        shares, aside = (share for _, share in planned), []
+        for piece, tables, tally, held in batches:
+            yield tables, tally
+            aside += held
+            if piece.number == piece.of:
+                if aside:
+                    records, aside = slices.joined(aside), []
+                    yield (
+                        self._traffic(records, piece.rows, slices.counts_of(records))[0],
+                        0 * tally,
+                    )
+                progress(next(shares))
 
-    def _batch(self, rows: Array, salvage: bool, stop: Array) -> tuple[Tables, Array]:
-        records, counts, found = self._files.read(rows, salvage, stop)
-        found += _not_kept(counts)
+    def _batch(self, piece: Piece, salvage: bool, stop: Array) -> _Batch:
+        records, found = self._files.read(piece, salvage, stop)
+        rows, counts = piece.rows, piece.window.counts
         samples: dict[str, pa.Table] = {}
         if counts[Record.Metric]:
             records, samples, undefined = self._counters.take_from(records)
@@ -155,51 +188,63 @@ class _Reader:
         found += [convert_times(records, self._definitions), self._names.apply(records)]
         tally = self._calls.scan(records)
 
+        aside = [slices.set_aside(records)] if piece.of > 1 else []
+        tables, cancelled = self._traffic(
+            records, rows, slices.counts_of(records) if aside else counts
+        )
+        if piece.number == 1:
+            found += _not_kept(counts, cancelled)
         locations = self._world.locations[rows]
-        active = locations["process"][records.lengths > 0]
-        has_threads = bool((active[1:] == active[:-1]).any())
-        details = requests.in_process_order(records) if has_threads else records.details
-        resolve_peers(details, self._addresses)
-        cancelled = requests.link(details, counts, has_threads)
-        found.append(Diagnostic("cancelled-sends", cancelled, "sends were cancelled"))
-        unfinished = counts[Record.MpiIrecvRequest] - counts[Record.MpiIrecv] + cancelled
-        detail = "non-blocking receives have no end record, so their messages have no receive time"
-        unfinished = max(unfinished - counts[Record.MpiRequestCancelled], 0)
-        found.append(Diagnostic("unfinished-receives", unfinished, detail))
-        sends, receives, left_out = messages(details, records.times, counts, self._rules)
-        found += left_out
-        tables = {"sends": sends, "receives": receives}
-        if counts[ENDS].any():
-            tables["collectives"], left_out = collectives(
-                details, records.times, counts, self._addresses, self._definitions
-            )
-            tables["collectives"], of_neighbours = self._topologies.with_neighbours(
-                tables["collectives"]
-            )
-            found += left_out + of_neighbours
-
-        tables["threads"] = table(
+        threads = table(
             THREADS,
             *(locations["process"], locations["thread"], self._world.location_names.take(rows)),
             *(coded(locations["kind"], ThreadKind), records.lengths),
         )
-        tables["events"] = table(
+        events = table(
             EVENTS,
             records.times,
             coded(records.kinds, EventType),
             coded(records.regions, self._names.dictionary),
         )
-        return Tables(**tables, counters=samples, diagnostics=merged(found)), tally
+        findings = merged([*found, *tables.diagnostics])
+        tables = replace(
+            tables, events=events, threads=threads, counters=samples, diagnostics=findings
+        )
+        return _Batch(piece, tables, tally, aside)
+
+    def _traffic(self, records: Records, rows: Array, counts: Array) -> tuple[Tables, int]:
+        """Return the messages and collectives of some locations, and their cancelled sends."""
+        active = self._world.locations["process"][rows][records.lengths > 0]
+        has_threads = bool((active[1:] == active[:-1]).any())
+        details = requests.in_process_order(records) if has_threads else records.details
+        resolve_peers(details, self._addresses)
+        cancelled = requests.link(details, counts, has_threads)
+        sends, receives, found = messages(details, records.times, counts, self._rules)
+        tables = Tables(sends=sends, receives=receives)
+        if counts[ENDS].any():
+            calls, left_out = collectives(
+                details, records.times, counts, self._addresses, self._definitions
+            )
+            calls, of_neighbours = self._topologies.with_neighbours(calls)
+            tables, found = replace(tables, collectives=calls), found + left_out + of_neighbours
+        return replace(tables, diagnostics=merged(found)), cancelled
 
 
 def _is_uneven(tables: Tables) -> Array:
     return np.asarray(column(tables.collectives, "Variant") == Variant.uneven)
 
 
-def _not_kept(counts: Array) -> list[Diagnostic]:
+def _not_kept(counts: Array, cancelled: int) -> list[Diagnostic]:
     names = {kind.value: kind.name for kind in Record}
     skipped = np.flatnonzero((counts[: len(_IS_KEPT)] > 0) & ~_IS_KEPT)
+    unfinished = counts[Record.MpiIrecvRequest] - counts[Record.MpiIrecv] + cancelled
     return [
+        Diagnostic("cancelled-sends", cancelled, "sends were cancelled"),
+        Diagnostic(
+            "unfinished-receives",
+            max(unfinished - counts[Record.MpiRequestCancelled], 0),
+            "non-blocking receives have no end record, so their messages have no receive time",
+        ),
         *(
             Diagnostic("records-not-kept", counts[kind], f"{names.get(kind, 'unknown')} records")
             for kind in skipped.tolist()
