@@ -50,7 +50,7 @@ def report(
     is_met = ratio <= target if at_most else ratio >= target
     shown = f"{ratio:.0f}×" if ratio >= 20 else f"{ratio:.2f}×"
     cells = (
-        *(work, case, _time(ours), f"{peer} {_time(theirs)}"),
+        *(work, case, shown_time(ours), f"{peer} {shown_time(theirs)}"),
         shown + (" as long" if at_most else " faster"),
         f"{'≤' if at_most else '≥'} {target:g}×",
     )
@@ -62,5 +62,6 @@ def print_row(*cells: str, is_met: bool) -> None:
     print("|", " | ".join([*cells, "met" if is_met else "**missed**"]), "|", flush=True)
 
 
-def _time(value: float) -> str:
+def shown_time(value: float) -> str:
+    """Write seconds to three digits."""
     return f"{value:.3g} s" if value >= 0.9995 else f"{value * 1e3:.3g} ms"

@@ -1,0 +1,188 @@
+"""Time every function and command as its input grows tenfold: python -m benchmarks.scale
+
+Each case runs in a process of its own, forked from one that has warmed up on a tiny trace and
+built what the case works on. So it finds nothing cached, and its peak memory is its own.
+"""
+
+import argparse
+import contextlib
+import ctypes
+import gc
+import io
+import json
+import multiprocessing
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import matplotlib
+from matplotlib import pyplot
+
+import pipit_mesh as pm
+
+from . import scale_cases, scale_table
+from .network_speed import as_graph, switch_tree
+from .scale_table import Measurement
+from .shapes import SHAPES, TINY, Shape
+
+ROOT = Path(__file__).parent.parent
+_LONGEST_CASE = 300  # seconds
+_WORTH_REPEATING, _MOST_REPEATS = 0.7, 3
+# VmHWM, since ru_maxrss would count this process's own peak too.
+_COMMAND = """
+import atexit, sys
+atexit.register(lambda: print(open('/proc/self/status').read(), file=sys.stderr))
+from pipit_mesh.cli import main
+main()
+"""
+
+
+class Subjects(dict):
+    """The names that cases use. Each is built when it is first looked up."""
+
+    def __init__(self, shape: Shape, folder: Path) -> None:
+        super().__init__(
+            pm=pm,
+            as_graph=as_graph,
+            switch_tree=switch_tree,
+            path=shape.write(folder),
+            ranks=shape.ranks,
+            network=f"torus:{'x'.join(map(str, shape.torus))}/8",
+            mesh=f"dp={shape.ranks // 8},tp=8",
+            hosts=f"n[0-{shape.ranks // 8 - 1}]",
+        )
+
+    def __missing__(self, name: str) -> Any:
+        self[name] = eval(scale_cases.SUBJECTS[name], {}, self)
+        return self[name]
+
+
+def main() -> None:
+    """Print the table of docs/scale.md."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shapes", nargs="*", default=list(SHAPES), help=", ".join(SHAPES))
+    parser.add_argument("--only", default="", metavar="REGEX", help="the cases to time")
+    parser.add_argument("--folder", type=Path, default=ROOT / "build/traces")
+    arguments = parser.parse_args()
+    print(table(arguments.folder.absolute(), arguments.shapes, arguments.only))
+
+
+def table(folder: Path, shapes: list[str], only: str = "") -> str:
+    """Measure the cases on the shapes, and return them as Markdown. Progress goes to stderr."""
+    cases = scale_cases.expressions() + [f"pipit-mesh {it}" for it in scale_cases.COMMANDS]
+    cases = [it for it in dict.fromkeys(cases) if re.search(only, it)]
+    inputs = [TINY, *(it for name in shapes for it in SHAPES[name])]
+    events = {it.name: forked(lambda it=it: _events_of(it.write(folder))) for it in inputs}
+    results = forked(lambda: _measure_all(cases, inputs, folder))
+    return scale_table.markdown(cases, shapes, events, results)
+
+
+def forked(work: Callable[[], Any]) -> Any:
+    """Return what `work` does in a copy of this process, or None if that dies."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    child = multiprocessing.get_context("fork").Process(target=lambda: sender.send(work()))
+    child.start()
+    sender.close()
+    with contextlib.suppress(EOFError), contextlib.ExitStack() as cleanup:
+        cleanup.callback(child.join)
+        return receiver.recv()
+
+
+def _events_of(path: Path) -> int:
+    return int(pm.Trace.read(path).threads["Events"].sum())
+
+
+def _measure_all(
+    cases: list[str], inputs: list[Shape], folder: Path
+) -> dict[tuple[str, str], Measurement | None]:
+    warnings.simplefilter("ignore")
+    matplotlib.use("agg")
+    results = {}
+    with TemporaryDirectory(dir=folder) as scratch, contextlib.chdir(scratch):
+        for case in cases:
+            if not _is_command(case):
+                _evaluate(case, Subjects(TINY, folder))
+        gc.freeze()
+        for shape in inputs:
+            for _, alike in groupby(sorted(cases, key=_subjects_of), _subjects_of):
+                group, subjects = list(alike), Subjects(shape, folder)
+                found = forked(lambda it=(group, subjects): _measure_group(*it))
+                for case, result in zip(group, found or [None] * len(group), strict=True):
+                    print(json.dumps([shape.name, case, result]), file=sys.stderr)
+                    results[shape.name, case] = result
+    return results
+
+
+def _is_command(case: str) -> bool:
+    return case.startswith("pipit-mesh ")
+
+
+def _subjects_of(case: str) -> list[str]:
+    names = re.findall(r"{(\w+)}" if _is_command(case) else r"(?<![\w.'])\w+", case)
+    return [it for it in scale_cases.SUBJECTS if it in names]
+
+
+def _measure_group(cases: list[str], subjects: Subjects) -> list[Measurement | None]:
+    for name in _subjects_of(cases[0]):
+        subjects[name]
+    results = []
+    for case in cases:
+        measure = _measure_command if _is_command(case) else _measure_expression
+        runs = [forked(lambda it=case, measure=measure: measure(it, subjects))]
+        while (
+            all(runs) and len(runs) < _MOST_REPEATS and sum(it[0] for it in runs) < _WORTH_REPEATING
+        ):
+            runs.append(forked(lambda it=case, measure=measure: measure(it, subjects)))
+        results.append(min(runs) if all(runs) else None)
+    return results
+
+
+def _measure_expression(case: str, subjects: Subjects) -> Measurement:
+    signal.alarm(_LONGEST_CASE)
+    ctypes.CDLL(None).malloc_trim(0)  # or freed memory that is used again would not count
+    Path("/proc/self/clear_refs").write_text("5")
+    base, start = _peak(Path("/proc/self/status").read_text()), time.perf_counter()
+    result = _evaluate(case, subjects)
+    seconds = time.perf_counter() - start
+    del result
+    return Measurement(seconds, _peak(Path("/proc/self/status").read_text()) - base)
+
+
+def _evaluate(case: str, subjects: Subjects) -> object:
+    """A picture's time includes its PNG."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        result = eval(case, {}, subjects)
+    if isinstance(result, pyplot.Axes | pyplot.Figure):
+        result.figure.savefig(io.BytesIO())
+        pyplot.close("all")
+    return result
+
+
+def _measure_command(case: str, subjects: Subjects) -> Measurement:
+    words = [it.format_map(subjects) for it in case.split()[1:]]
+    start = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-c", _COMMAND, *words],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        timeout=_LONGEST_CASE,
+    )
+    assert not done.returncode, os.fsdecode(done.stderr).partition("Name:")[0]
+    return Measurement(time.perf_counter() - start, _peak(os.fsdecode(done.stderr)))
+
+
+def _peak(status: str) -> int:
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+
+
+if __name__ == "__main__":
+    main()
