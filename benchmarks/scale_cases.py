@@ -76,7 +76,7 @@ CALLS = {
     "placement.from_coordinates": (
         "pm.Placement.from_coordinates(topology, topology.coordinates[placement.nodes])"
     ),
-    "placement.from_devices": "pm.Placement.from_devices(topology, placement.nodes)",
+    "placement.from_devices": "pm.Placement.from_devices(pm.Torus((ranks // 8, 8)), range(ranks))",
     "placement.from_hosts": "pm.Placement.from_hosts(topology, traffic.hosts)",
     "placement.from_layout": "pm.Placement.from_layout(topology, 'hilbert')",
     "placement.in_order": "pm.Placement.in_order(topology, ranks)",
@@ -132,7 +132,7 @@ OTHERS = [
     "traffic.overlay(pm.FatTree(topology.shape, slots=8))",
     "traffic.overlay(pm.Dragonfly(*topology.shape, slots=8))",
     "traffic.overlay(pm.GpuCluster(ranks // 8))",
-    "traffic.overlay(switch_tree(ranks // 32, 4, 2, 8))",
+    "traffic.overlay(pm.Placement.in_order(switch_tree(ranks // 32, 4, 2, 8), ranks))",
     "traffic.overlay(as_graph(topology))",
 ]
 

@@ -44,7 +44,7 @@ class Shape(NamedTuple):
         return _write_dense(folder / self.name, self.ranks)
 
 
-TINY = Shape("tiny", (2, 2, 1), 8)
+TINY = Shape("tiny", (2, 2, 2), 4)
 # The usual size, and ten times its work: its events, which follow the ranks or the pairs.
 SHAPES = {
     "long": (Shape("long-20M", (2, 2, 2), 3_560), Shape("long-200M", (2, 2, 2), 35_600)),

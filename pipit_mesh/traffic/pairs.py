@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pipit_mesh_readers.arrays import Array, stable_order
+from pipit_mesh_readers.arrays import GOLDEN_RATIO, Array, stable_order
 from pipit_mesh_readers.errors import UsageError
 from pipit_mesh_readers.jit import compiled_loop
 
 _ROWS_BEFORE_MERGING = 1 << 20
+_RECENT_BITS = 15
 
 
 class Pairs(NamedTuple):
@@ -33,7 +34,8 @@ class Pairs(NamedTuple):
 
 def group_ids(*columns: Array) -> tuple[Array, Array]:
     """Number the distinct rows of integer columns, and return an example of each."""
-    groups, distinct = _factorized(_packed(columns))
+    keys = _packed(columns)
+    groups, distinct = pd.factorize(keys, size_hint=min(len(keys), 1 << 10))
     example = np.empty(len(distinct), np.int64)
     example[groups] = np.arange(len(groups))
     return groups, example
@@ -45,13 +47,16 @@ def summed(pairs: Pairs, ranks: int) -> Pairs:
     keys += pairs.receiver
     if pairs.labels:
         keys = _packed([*pairs.labels.values(), keys])
-    # Hashing first leaves only the distinct keys to sort, and most traces repeat a few pairs.
-    groups, distinct = _factorized(keys)
-    totals = np.zeros((3, len(distinct)), np.int64)
-    if not _add_up(groups, pairs.size, pairs.messages, totals):
-        raise too_many_bytes()
-    rows, size, messages = totals[:, stable_order(distinct)]
-    return pairs.take(rows)._replace(size=size.copy(), messages=messages.copy())
+    # Most traces repeat a few pairs, and joining those first leaves little to sort.
+    rows, size, messages = _combined(keys, pairs.size, pairs.messages)
+    keys = keys[rows]
+    if not (keys[1:] > keys[:-1]).all():
+        order = stable_order(keys)
+        keys, size, messages = keys[order], size[order], messages[order]
+        kept, size, messages = _combined(keys, size, messages)
+        rows = rows[order[kept]]
+    labels = {name: values[rows] for name, values in pairs.labels.items()}
+    return Pairs(pairs.sender[rows], pairs.receiver[rows], size, messages, labels)
 
 
 def times(pairs: Pairs, factors: Array) -> Pairs:
@@ -103,12 +108,10 @@ def _packed(columns: Sequence[Array]) -> Array:
     return keys
 
 
-def _factorized(keys: Array) -> tuple[Array, Array]:
-    return pd.factorize(keys, size_hint=min(len(keys), 1 << 10))
-
-
-def _joined(parts: list[Pairs]) -> Pairs:
-    parts = [part for part in parts if len(part.sender)] or parts[:1]
+def _joined(held: list[Pairs]) -> Pairs:
+    """Put the parts end to end, and let go of them."""
+    parts = [part for part in held if len(part.sender)] or held[:1]
+    held.clear()
     sender, receiver, size, messages = (
         np.concatenate(it) for it in list(zip(*parts, strict=True))[:4]
     )
@@ -116,17 +119,43 @@ def _joined(parts: list[Pairs]) -> Pairs:
     return Pairs(sender, receiver, size, messages, labels)
 
 
+def _combined(keys: Array, size: Array, messages: Array) -> tuple[Array, Array, Array]:
+    """Add rows to a recent one with their key: all of them, if the keys are sorted.
+
+    Return the rows that are left, and their sums.
+    """
+    recent = np.zeros(1 << min(len(keys).bit_length() + 1, _RECENT_BITS), np.int64)
+    rows, sizes, counts = (np.empty(len(keys), np.int64) for _ in range(3))
+    left = _combine(keys, size, messages, recent, rows, sizes, counts)
+    if left < 0:
+        raise too_many_bytes()
+    for values in (rows, sizes, counts):
+        values.resize(left, refcheck=False)
+    return rows, sizes, counts
+
+
 @compiled_loop
-def _add_up(groups: Array, size: Array, messages: Array, totals: Array) -> bool:
-    """Note a row of each group and sum its values; say whether the grand totals fit."""
-    all_bytes = all_messages = np.uint64(0)
-    for row in range(len(groups)):
-        group = np.uint64(groups[row])
-        totals[0, group] = row
-        totals[1, group] += size[row]
-        totals[2, group] += messages[row]
+def _combine(
+    keys: Array,
+    size: Array,
+    messages: Array,
+    recent: Array,
+    rows: Array,
+    sizes: Array,
+    counts: Array,
+) -> int:
+    """Return the number of rows left, or -1 if the grand totals do not fit."""
+    all_bytes = all_messages = left = np.uint64(0)
+    for row in range(len(keys)):
+        slot = np.uint64(keys[row]) * GOLDEN_RATIO >> np.uint64(40) & np.uint64(len(recent) - 1)
+        to = np.uint64(recent[slot])
+        if not left or keys[np.uint64(rows[to])] != keys[row]:
+            to, left = left, left + np.uint64(1)
+            recent[slot], rows[to], sizes[to], counts[to] = to, row, 0, 0
+        sizes[to] += size[row]
+        counts[to] += messages[row]
         all_bytes += np.uint64(size[row])
         all_messages += np.uint64(messages[row])
         if (all_bytes | all_messages) >> np.uint64(63):
-            return False
-    return True
+            return -1
+    return int(np.int64(left))

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from pipit_mesh_readers.arrays import Array, run_starts, stable_order
+from pipit_mesh_readers.arrays import Array, run_starts, sparse_zeros, stable_order
 from pipit_mesh_readers.diagnostics import Diagnostic
 from pipit_mesh_readers.errors import UsageError
 from pipit_mesh_readers.tables import NONE
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 _LABELS = {"communicator": "Communicator", "algorithm": "Algorithm", "time": "Time Bin"}
 _MOST_DENSE_RANKS = 1 << 16
+_CELLS_PER_SPARSE_PAIR = 512  # a page of memory
 _PAIRS_IN_A_NOTEBOOK = 8
 
 
@@ -113,7 +114,10 @@ class Traffic:
                 " use Traffic.sparse() or Traffic.to_frame()"
             )
         cells = self.pairs.sender.astype(np.int64) * self.ranks + self.pairs.receiver
-        return sum_by(cells, self._amounts(output), self.ranks**2).reshape(self.ranks, self.ranks)
+        is_sparse = len(cells) * _CELLS_PER_SPARSE_PAIR < self.ranks**2
+        totals = (sparse_zeros if is_sparse else np.zeros)(self.ranks**2, np.int64)
+        np.add.at(totals, cells, self._amounts(output))
+        return totals.reshape(self.ranks, self.ranks)
 
     def sparse(self, output: Output = "size") -> "csr_array[np.int64]":
         """Return the matrix as a SciPy sparse array."""

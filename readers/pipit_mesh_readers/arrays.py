@@ -1,11 +1,24 @@
 """Small operations on integer arrays that NumPy lacks."""
 
+import mmap
 from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
 Array: TypeAlias = npt.NDArray[Any]
+
+GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+"""Multiplying by it spreads integers evenly over the high bits, which makes a hash."""
+
+
+def sparse_zeros(length: int, dtype: npt.DTypeLike) -> Array:
+    """Return zeros that cost time and memory only where they are written.
+
+    NumPy would ask for huge pages, and one write then clears two megabytes.
+    """
+    size = max(length * np.dtype(dtype).itemsize, 1)
+    return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), dtype, length)
 
 
 def offsets_of(lengths: npt.ArrayLike) -> Array:

@@ -5,11 +5,9 @@ It is an array of (key, value) rows, where a negative value marks a free row.
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import GOLDEN_RATIO, Array
 from ..jit import compiled_loop
 from ..tables import NONE
-
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
 def with_room_for(keys: int) -> Array:
@@ -41,7 +39,7 @@ def put(table: Array, key: int, value: int) -> None:
 @compiled_loop
 def _row(table: Array, key: int) -> np.uint64:
     last = np.uint64(len(table) - 1)
-    row = (np.uint64(key) * _GOLDEN_RATIO) >> np.uint64(32) & last
+    row = (np.uint64(key) * GOLDEN_RATIO) >> np.uint64(32) & last
     while table[row, 1] >= 0 and table[row, 0] != key:
         row = (row + np.uint64(1)) & last
     return row
