@@ -29,7 +29,7 @@ from matplotlib import pyplot
 
 import pipit_mesh as pm
 
-from . import scale_cases, scale_table
+from . import formats, scale_cases, scale_table
 from .network_speed import as_graph, switch_tree
 from .scale_table import Measurement
 from .shapes import SHAPES, TINY, Shape
@@ -52,6 +52,8 @@ class Subjects(dict):
     def __init__(self, shape: Shape, folder: Path) -> None:
         super().__init__(
             pm=pm,
+            formats=formats,
+            Path=Path,
             as_graph=as_graph,
             switch_tree=switch_tree,
             path=shape.write(folder),

@@ -21,6 +21,13 @@ SUBJECTS = {
     "comparison": "traffic.compare(traffic + traffic)",
     "proposal": "pm.propose_placement(traffic, placement, effort=0.01)",
     "plan": "pm.Plan.transformer(24, 1024, 512, ranks, mesh)",
+    # As text, a whole trace would fill the disk.
+    "part": "pm.Trace.read(path, processes=range(ranks // 64))",
+    "chrome": "part.to_chrome('in.json') or 'in.json'",
+    "from_chrome": "pm.Trace.read(chrome)",
+    "events_csv": "part.events.to_csv('events.csv', index=False) or 'events.csv'",
+    "paraver": "formats.write_paraver(part, Path('in.prv'))",
+    "monitoring": "formats.write_monitoring(traffic, Path(f'counters-{ranks}'))",
     "parquet": "pm.Trace.read(path).to_parquet('in.parquet') or 'in.parquet'",
     "pairs_csv": "traffic.to_frame().to_csv('in.csv', index=False) or 'in.csv'",
     "links_csv": "other.links.to_csv('links.csv', index=False) or 'links.csv'",
@@ -49,7 +56,10 @@ CALLS = {
     "trace.from_parquet": "pm.Trace.from_parquet(parquet)",
     "trace.from_csv": "pm.Trace.from_csv(pairs_csv)",
     "trace.to_parquet": "trace.to_parquet('out.parquet')",
-    "trace.to_chrome": "trace.to_chrome('out.json')",
+    "trace.to_chrome": "part.to_chrome('out.json')",
+    "trace.from_chrome": "pm.Trace.from_chrome(chrome)",
+    "trace.from_mpi": "pm.Trace.from_mpi(paraver)",
+    "trace.arguments": "from_chrome.arguments()",
     "trace.filter": "trace.filter(start=trace.span[1] // 2)",
     "trace.overlay": "trace.overlay(topology)",
     "trace.report": "trace.report('out.html', topology)",
@@ -105,10 +115,11 @@ CALLS = {
     "plan.transformer": "pm.Plan.transformer(24, 1024, 512, ranks, mesh)",
     "plan.sweep": "pm.Plan.sweep(4, 1024, 512, ranks, topology, heads=4)",
 }
-# Readers of formats that these traces cannot be written in; `format_speed` scales their input.
-ELSEWHERE = {"trace.from_chrome", "trace.from_mpi", "trace.arguments"}
 
 OTHERS = [
+    "pm.Trace.from_csv(events_csv)",
+    "pm.Trace.from_mpi(monitoring)",
+    "pm.read_traffic(parquet)",
     "traffic + traffic",
     "pm.SwitchTree.of_hosts(sorted(set(traffic.hosts)))",
     "comparison.describe()",
@@ -162,7 +173,7 @@ def expressions() -> list[str]:
     for subject, kind in INSTANCES.items():
         for member in dir(kind):
             name = f"{subject}.{member}"
-            if not member.startswith("_") and name not in ELSEWHERE:
+            if not member.startswith("_"):
                 is_call = inspect.isfunction(getattr(kind, member))
                 found.append(CALLS.get(name, f"{name}()" if is_call else name))
     return found + OTHERS

@@ -1,0 +1,38 @@
+"""Write a trace's messages in the text formats that pipit-mesh only reads."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.csv
+
+import pipit_mesh as pm
+
+
+def write_paraver(trace: pm.Trace, path: Path) -> Path:
+    """Write a .prv file with a communication record for each message."""
+    messages, ranks = trace.messages, len(trace.processes)
+    sent, received = messages["Send Time (ns)"], messages["Receive Time (ns)"].fillna(trace.span[1])
+    ends = (1, 1, messages["Sender"] + 1, 1, sent, sent, 1, 1, messages["Receiver"] + 1, 1)
+    fields = 3, *ends, received, received, messages["Bytes"], messages["Tag"]
+    columns = [pa.repeat(it, len(messages)) if isinstance(it, int) else it for it in fields]
+    tasks = ",".join(["1:1"] * ranks)
+    header = f"#Paraver (01/01/2020 at 00:00):{trace.span[1]}_ns:1(1):1:{ranks}({tasks}),0\n"
+    with path.open("wb") as file:
+        file.write(header.encode())
+        options = pyarrow.csv.WriteOptions(include_header=False, delimiter=":")
+        pyarrow.csv.write_csv(
+            pa.table(dict(zip("abcdefghijklmno", columns, strict=True))), file, options
+        )
+    return path
+
+
+def write_monitoring(traffic: pm.Traffic, folder: Path) -> Path:
+    """Write a file of Open MPI's counters for each rank."""
+    folder.mkdir(exist_ok=True)
+    lines = [["# POINT TO POINT\n"] for _ in range(traffic.ranks)]
+    columns = (it.tolist() for it in traffic.pairs[:4])
+    for sender, receiver, size, messages in zip(*columns, strict=True):
+        lines[sender].append(f"E\t{sender}\t{receiver}\t{size} bytes\t{messages} msgs sent\n")
+    for rank, rows in enumerate(lines):
+        (folder / f"run.{rank}.prof").write_text("".join([*rows, "# OSC\n# COLLECTIVES\n"]))
+    return folder
