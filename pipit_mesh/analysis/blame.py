@@ -10,12 +10,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pipit_mesh_readers.arrays import Array
+from pipit_mesh_readers.arrays import Array, stable_order
 from pipit_mesh_readers.jit import compiled_loop
 from pipit_mesh_readers.tables import NONE
 
 from .forest import Forest, add_weight, cut, link, lone_nodes, root_of
-from .ordering import order_by
 from .wait_states import States
 
 # Of one moment, the ends come first.
@@ -53,8 +52,8 @@ def blame_of(states: States, is_counted: Array, answers_from: Array) -> Blame:
     delays = np.empty((3, len(times) + len(stalled.end)), np.int64)
     ledger = _Ledger(np.zeros(ranks, np.int64), answers_from.copy(), np.full(ranks, NONE), delays)
     changes = times, change, process, cause
-    count = _sweep(order_by(times), changes, lone_nodes(ranks), np.zeros(ranks, bool), ledger)
-    return Blame(ledger.caused, delays[:, order_by(delays[0, :count])])
+    count = _sweep(stable_order(times), changes, lone_nodes(ranks), np.zeros(ranks, bool), ledger)
+    return Blame(ledger.caused, delays[:, stable_order(delays[0, :count])])
 
 
 def _one_at_a_time(states: States) -> States:
@@ -62,7 +61,7 @@ def _one_at_a_time(states: States) -> States:
     is_same = states.process[1:] == states.process[:-1]
     if not (is_same & (states.start[1:] < states.end[:-1])).any():
         return states
-    states = states.take(order_by(states.process, states.start))
+    states = states.take(stable_order(states.process, states.start))
     reached = pd.Series(states.end).groupby(states.process).cummax().to_numpy()
     np.maximum(states.start[1:], reached[:-1], out=states.start[1:], where=is_same)
     return states.take(states.start < states.end)

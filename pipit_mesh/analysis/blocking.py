@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipit_mesh_readers.arrays import Array, offsets_of, ranges
+from pipit_mesh_readers.arrays import Array, offsets_of, ranges, stable_order
 from pipit_mesh_readers.jit import compiled_loop
 from pipit_mesh_readers.tables import NONE, EventType, column
 
 from .activities import Activity, activities_of
 from .calls import Calls
-from .ordering import order_by
 from .timing import Timing
 
 UNKNOWN = np.iinfo(np.int64).min // 2
@@ -90,13 +89,8 @@ class Holder:
 
 def message_ends(timing: Timing, holder: Holder) -> tuple[End, End]:
     """Return the senders' and the receivers' ends of `timing.matches`."""
-    sends, receives, matches = timing.tables.sends, timing.tables.receives, timing.matches
-    stream = timing.calls.stream
-    # In the order of the sends, which is that of memory.
-    receive_of = np.full(len(sends), NONE)
-    receive_of[matches.sends] = matches.receives
-    rows = np.flatnonzero(receive_of != NONE)
-    receive_of = receive_of[rows]
+    sends, receives, stream = timing.tables.sends, timing.tables.receives, timing.calls.stream
+    rows, receive_of = timing.matches
 
     sent = column(sends, "Event")[rows]
     begun, finished = holder.at(sent, False), _completions(holder, sent)
@@ -126,7 +120,7 @@ def _completions(holder: Holder, sent: Array) -> Array:
     stream = holder.calls.stream
     step = holder.is_named("MpiIsend").astype(np.int8)
     step -= holder.is_named("MpiIsendComplete")
-    order, finished = order_by(sent), sent.copy()
+    order, finished = stable_order(sent), sent.copy()
     events = stream.names.codes, holder.calls.innermost
     _complete(*events, stream.ends, step, sent, order, finished)
     return finished
@@ -148,12 +142,12 @@ def _posting_times(timing: Timing, holder: Holder, received: Array, held: Held) 
     owners = column(calls.threads, "Process")
     asker = np.repeat(owners, per_thread)
     if (np.diff(owners[per_thread > 0]) <= 0).any():
-        order = np.lexsort((stream.times[requests], asker))
+        order = stable_order(asker, stream.times[requests])
         requests, asker = requests[order], asker[order]
     receiver = column(timing.tables.receives, "Receiver")[deferred]
     asked, got = (np.bincount(it, minlength=timing.job.size) for it in (asker, receiver))
     counts = asked * (asked == got)
-    deferred = deferred[order_by(receiver)][ranges(offsets_of(got)[:-1], counts)]
+    deferred = deferred[stable_order(receiver)][ranges(offsets_of(got)[:-1], counts)]
     posted[deferred] = holder.at(requests[ranges(offsets_of(asked)[:-1], counts)], False).since
     return posted
 

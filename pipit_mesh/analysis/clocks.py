@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pipit_mesh_readers.arrays import Array
+from pipit_mesh_readers.arrays import Array, stable_order
 from pipit_mesh_readers.jit import compiled, compiled_loop
 from pipit_mesh_readers.tables import NONE, column
 
@@ -16,7 +16,6 @@ from ..units import format_time
 from .activities import has_clocks_apart
 from .blocking import End, Held
 from .meetings import Meetings
-from .ordering import order_by
 from .timing import Timing
 
 _MOST_STEPS = 1 << 24
@@ -69,7 +68,7 @@ class _Bounds(NamedTuple):
 
     def surest_first(self, is_evidence: Array, certainty: Array) -> "_Bounds":
         rows = np.flatnonzero(is_evidence)
-        rows = rows[order_by(-certainty[rows])]
+        rows = rows[stable_order(-certainty[rows])]
         return _Bounds(*(it[rows].astype(np.int64) for it in self))
 
 
@@ -97,7 +96,7 @@ def clock_skew(
     messages, collectives = early(offsets, sender.time)
     remaining = len(collectives) + int(np.count_nonzero(sender.earliest > receiver.time))
     if align or (align is None and remaining):
-        sizes = column(timing.tables.sends, "Bytes")[np.sort(timing.matches.sends)]
+        sizes = column(timing.tables.sends, "Bytes")[timing.matches.sends]
         bounds, blocked = _tightest(sender, receiver, sizes <= _SHORT_BYTES)
         evidence = [_exits(meetings), *_arrivals(ranks, bounds, blocked)]
         if align:  # too rough to move a clock that may be right
@@ -137,7 +136,7 @@ def _exits(meetings: Meetings) -> _Bounds:
     leader = first[meeting]
     gaps, (pair, example) = end[leader] - end, group_ids(process[leader], process)
     counts = np.bincount(pair, minlength=len(example))
-    medians = gaps[order_by(pair, gaps)[counts.cumsum() - counts + (counts - 1) // 2]]
+    medians = gaps[stable_order(pair, gaps)[counts.cumsum() - counts + (counts - 1) // 2]]
     exits = _Bounds(process[leader[example]], process[example], medians)
     return exits.surest_first(counts > 0, counts)
 

@@ -7,15 +7,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pipit_mesh_readers.arrays import Array, occurrence
+from pipit_mesh_readers.arrays import Array, occurrence, stable_order
 from pipit_mesh_readers.tables import NONE, RECEIVE_TIME, TIME, MessageKind, Tables, column
 
 from ..traffic.pairs import group_ids
-from .ordering import order_by
 
 
 class Matches(NamedTuple):
-    """Rows of the sends, and of the receive of each."""
+    """Rows of the sends, in their order, and of the receive of each."""
 
     sends: Array
     receives: Array
@@ -33,7 +32,11 @@ def matches_of(tables: Tables) -> Matches:
     is_two_sided = column(sends, "Kind") == MessageKind.send
     if RECEIVE_TIME in sends.column_names:
         return _by_receive_time(sends, receives, is_two_sided)
-    return Matches(*_matches(sends, receives, is_two_sided))
+    send_rows, receive_rows = _matches(sends, receives, is_two_sided)
+    receive_of = np.full(len(sends), NONE)
+    receive_of[send_rows] = receive_rows
+    send_rows = np.flatnonzero(receive_of != NONE)
+    return Matches(send_rows, receive_of[send_rows])
 
 
 def with_receive_times(tables: Tables, matches: Callable[[], Matches]) -> pa.Table:
@@ -88,4 +91,4 @@ def _by_receive_time(sends: pa.Table, receives: pa.Table, is_two_sided: Array) -
 
 def _by_channel(channels: Array, wanted: Array) -> Array:
     rows = np.flatnonzero(wanted[channels])
-    return rows[order_by(channels[rows])]
+    return rows[stable_order(channels[rows])]

@@ -4,11 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pipit_mesh_readers.arrays import Array, offsets_of
+from pipit_mesh_readers.arrays import Array, offsets_of, radix_order
 from pipit_mesh_readers.jit import compiled, compiled_loop
 from pipit_mesh_readers.parallel import in_parallel
-
-from .ordering import radix_order
 
 _SLAB_EVENTS = 1 << 15
 _SAMPLES_PER_SLAB = 32
@@ -60,7 +58,7 @@ def _sorted(times: Array, first: Array, beyond: Array) -> tuple[Array, Array]:
         for row in range(np.uint64(first[thread]), np.uint64(beyond[thread])):
             keys[at], rows[at], threads[at] = times[row], row, thread
             at += np.uint64(1)
-    order = radix_order(keys).view(np.uint64)
+    order = radix_order(keys, np.empty(count, np.int64), np.empty(count, np.int64)).view(np.uint64)
     return rows[order], threads[order]
 
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from pipit_mesh_readers.arrays import Array
+from pipit_mesh_readers.arrays import Array, stable_order
 from pipit_mesh_readers.jit import compiled_loop
 from pipit_mesh_readers.tables import NONE, ThreadKind, column
 
 from .activities import Activity, activities_of, is_gpu_housekeeping
 from .calls import Calls
-from .ordering import latest_before, order_by
+from .ordering import latest_before
 from .timing import Timing
 
 _COMPUTES, _COMMUNICATES, _OTHER = range(3)
@@ -89,7 +89,7 @@ def _spans(timing: Timing) -> tuple[_Spans, Array]:
             parts.append((process[on_cpu], kind[on_cpu], start[on_cpu], end[on_cpu]))
 
     process, kind, start, end = map(np.concatenate, zip(*parts, strict=True))
-    order = order_by(process, start)
+    order = stable_order(process, start)
     return (process[order], kind[order], start[order], end[order]), has_gpu
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipit_mesh_readers.arrays import Array, offsets_of
+from pipit_mesh_readers.arrays import Array, offsets_of, stable_order
 from pipit_mesh_readers.jit import compiled_loop
 from pipit_mesh_readers.tables import NONE, TIME, MessageKind, column
 
@@ -14,7 +14,7 @@ from .activities import has_clocks_apart
 from .blocking import UNKNOWN, End, Held, Holder, message_ends
 from .clocks import ClockSkew, clock_skew
 from .meetings import Meetings, meetings_of
-from .ordering import latest_before, order_by
+from .ordering import latest_before
 from .overlap import is_computing
 from .timing import Timing
 
@@ -87,7 +87,7 @@ def find_waits(timing: Timing, align_clocks: bool | None) -> WaitStates:
         times = start[rows], end[rows]
         parts.append((process[rows], cause[rows], *times, kinds, held.call[rows], rows, stalls))
     states = States(*map(np.concatenate, zip(*parts, strict=True)))
-    states = states.take(order_by(states.process, states.end))
+    states = states.take(stable_order(states.process, states.end))
     answers_from = np.full(timing.job.size, UNKNOWN)
     if has_clocks_apart(timing.calls.names):
         answers_from = timing.calls.lifetimes(timing.job.size)[0] + offsets

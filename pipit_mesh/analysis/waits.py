@@ -86,7 +86,7 @@ class Waits(Findings):
         Of a filtered trace, those that have an end in it.
         """
         whole, found = self._timing.whole, self._found
-        sends, matched = whole.tables.sends, np.sort(whole.matches.sends)
+        sends, matched = whole.tables.sends, whole.matches.sends
         frame = frames.messages_frame(
             whole.job, with_receive_times(whole.tables, lambda: whole.matches)
         )

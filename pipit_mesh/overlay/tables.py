@@ -100,6 +100,6 @@ def _labels(traffic: Traffic, placement: Placement, by: str) -> "tuple[Array, pd
     if by == "origin":
         index = pd.Index(["recorded", "modelled"], name="Origin")
         return (values != Origin.recorded).astype(np.int8), index
-    _, firsts, codes = np.unique(values, return_index=True, return_inverse=True)
-    examples = pairs.take(firsts)._replace(labels={column: values[firsts]})
+    codes, distinct = pd.factorize(values, sort=True)
+    examples = pairs.take(np.zeros(len(distinct), int))._replace(labels={column: distinct})
     return codes, pd.Index(pairs_frame(examples)[column])

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from pipit_mesh_readers.arrays import stable_order
 from pipit_mesh_readers.errors import UsageError
 
 from ..notebook import summary_html
@@ -51,8 +52,8 @@ class Comparison:
             a, b = (sum_by(at, it, len(example)) for at, it in zip(rows, both, strict=True))
             columns |= {f"{self.names[0]} {noun}": a, f"{self.names[1]} {noun}": b}
             columns[f"Difference in {noun}"] = b - a
-        gaps = (-abs(columns[f"Difference in {noun}"]) for noun in ("Messages", "Bytes"))
-        order = np.lexsort((columns["Receiver"], columns["Sender"], *gaps))
+        gaps = (-abs(columns[f"Difference in {noun}"]) for noun in ("Bytes", "Messages"))
+        order = stable_order(*gaps, columns["Sender"], columns["Receiver"])
         return pd.DataFrame({name: values[order] for name, values in columns.items()})
 
     @property

@@ -15,7 +15,7 @@ from .groups import GroupIndex
 from .pairs import Pairs, group_ids
 from .uneven import Vectors
 
-_PAIRS_AT_A_TIME = 1 << 20
+_PAIRS_AT_A_TIME = 1 << 18
 _GATHERS = one_of(Operation.gather, Operation.allgather)
 _SCATTERS = one_of(Operation.scatter, Operation.reduce_scatter)
 _LEAVES_ROOT = one_of(Operation.broadcast, Operation.scatter)
@@ -173,7 +173,7 @@ class Model:
         operation = Operation(parts["operation"][0])
         uneven = vectors if parts["uneven_call"][0] != NONE else None
         if uneven:
-            parts = parts[np.lexsort((parts["local"], parts["uneven_call"]))]
+            parts = parts[stable_order(parts["uneven_call"], parts["local"])]
         work = parts["size"] if origin == Origin.direct else np.full(len(parts), 16)
         for some in np.split(parts, run_starts(np.cumsum(work) // _PAIRS_AT_A_TIME))[1:]:
             if uneven and operation == Operation.alltoall:

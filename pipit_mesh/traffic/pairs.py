@@ -13,6 +13,7 @@ from pipit_mesh_readers.jit import compiled_loop
 
 _ROWS_BEFORE_MERGING = 1 << 20
 _RECENT_BITS = 15
+_AS_THEY_LIE = np.empty(0, np.int64)
 
 
 class Pairs(NamedTuple):
@@ -43,20 +44,8 @@ def group_ids(*columns: Array) -> tuple[Array, Array]:
 
 def summed(pairs: Pairs, ranks: int) -> Pairs:
     """Add up the rows that share their labels, sender and receiver, and sort them by those."""
-    keys = np.multiply(pairs.sender, ranks, dtype=np.int64)
-    keys += pairs.receiver
-    if pairs.labels:
-        keys = _packed([*pairs.labels.values(), keys])
     # Most traces repeat a few pairs, and joining those first leaves little to sort.
-    rows, size, messages = _combined(keys, pairs.size, pairs.messages)
-    keys = keys[rows]
-    if not (keys[1:] > keys[:-1]).all():
-        order = stable_order(keys)
-        keys, size, messages = keys[order], size[order], messages[order]
-        kept, size, messages = _combined(keys, size, messages)
-        rows = rows[order[kept]]
-    labels = {name: values[rows] for name, values in pairs.labels.items()}
-    return Pairs(pairs.sender[rows], pairs.receiver[rows], size, messages, labels)
+    return _merged(_combined(pairs, _keys(pairs, ranks), _AS_THEY_LIE), ranks)
 
 
 def times(pairs: Pairs, factors: Array) -> Pairs:
@@ -75,8 +64,8 @@ def total_of(parts: Iterable[Pairs], ranks: int, labels: Sequence[str] = ()) -> 
         held.append(summed(part, ranks))
         waiting += len(held[-1].sender)
         if waiting > max(len(held[0].sender), _ROWS_BEFORE_MERGING):
-            held, waiting = [summed(_joined(held), ranks)], 0
-    return summed(_joined(held), ranks)
+            held, waiting = [_merged(_joined(held), ranks)], 0
+    return _merged(_joined(held), ranks)
 
 
 def sum_by(index: Array, values: Array, length: int) -> Array:
@@ -119,34 +108,45 @@ def _joined(held: list[Pairs]) -> Pairs:
     return Pairs(sender, receiver, size, messages, labels)
 
 
-def _combined(keys: Array, size: Array, messages: Array) -> tuple[Array, Array, Array]:
-    """Add rows to a recent one with their key: all of them, if the keys are sorted.
+def _keys(pairs: Pairs, ranks: int) -> Array:
+    keys: Array = np.multiply(pairs.sender, ranks, dtype=np.int64)
+    keys += pairs.receiver
+    return _packed([*pairs.labels.values(), keys]) if pairs.labels else keys
 
-    Return the rows that are left, and their sums.
-    """
+
+def _merged(pairs: Pairs, ranks: int) -> Pairs:
+    keys = _keys(pairs, ranks)
+    is_sorted = (keys[1:] >= keys[:-1]).all()
+    return _combined(pairs, keys, _AS_THEY_LIE if is_sorted else stable_order(keys))
+
+
+def _combined(pairs: Pairs, keys: Array, order: Array) -> Pairs:
+    """Add each row to a recent one with its key. If `order` sorts the keys, none is missed."""
     recent = np.zeros(1 << min(len(keys).bit_length() + 1, _RECENT_BITS), np.int64)
-    rows, sizes, counts = (np.empty(len(keys), np.int64) for _ in range(3))
-    left = _combine(keys, size, messages, recent, rows, sizes, counts)
+    rows, size, messages = totals = tuple(np.empty(len(keys), np.int64) for _ in range(3))
+    left = _combine(keys, order, pairs.size, pairs.messages, recent, totals)
     if left < 0:
         raise too_many_bytes()
-    for values in (rows, sizes, counts):
+    for values in totals:
         values.resize(left, refcheck=False)
-    return rows, sizes, counts
+    labels = {name: values[rows] for name, values in pairs.labels.items()}
+    return Pairs(pairs.sender[rows], pairs.receiver[rows], size, messages, labels)
 
 
 @compiled_loop
 def _combine(
     keys: Array,
+    order: Array,
     size: Array,
     messages: Array,
     recent: Array,
-    rows: Array,
-    sizes: Array,
-    counts: Array,
+    totals: tuple[Array, ...],
 ) -> int:
     """Return the number of rows left, or -1 if the grand totals do not fit."""
+    rows, sizes, counts = totals
     all_bytes = all_messages = left = np.uint64(0)
-    for row in range(len(keys)):
+    for index in range(len(keys)):
+        row = np.uint64(order[index] if len(order) else index)
         slot = np.uint64(keys[row]) * GOLDEN_RATIO >> np.uint64(40) & np.uint64(len(recent) - 1)
         to = np.uint64(recent[slot])
         if not left or keys[np.uint64(rows[to])] != keys[row]:

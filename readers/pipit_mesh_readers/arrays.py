@@ -6,10 +6,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from .jit import compiled
+
 Array: TypeAlias = npt.NDArray[Any]
 
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 """Multiplying by it spreads integers evenly over the high bits, which makes a hash."""
+_DIGIT_BITS = 12
 
 
 def sparse_zeros(length: int, dtype: npt.DTypeLike) -> Array:
@@ -34,20 +37,66 @@ def ranges(starts: Array | int, lengths: Array) -> Array:
     return result
 
 
-def stable_order(keys: Array) -> Array:
-    """Return the stable argsort of integer keys."""
-    index_bits = len(keys).bit_length()
-    if not len(keys) or (span := int(keys.max()) - int(keys.min())) >> (63 - index_bits):
-        return np.argsort(keys, kind="stable")
-    packed: Array = np.subtract(keys, keys.min(), dtype=np.int64)
-    if span < 1 << 16:  # NumPy sorts such short keys by radix
-        return np.argsort(packed.astype(np.min_scalar_type(span)), kind="stable")
-    # NumPy sorts values with SIMD, several times faster than any stable argsort of long keys.
-    packed <<= index_bits
-    packed |= np.arange(len(keys))
-    packed.sort()
-    packed &= (1 << index_bits) - 1
-    return packed
+def stable_order(keys: Array, *then: Array) -> Array:
+    """Return the stable argsort of integer keys. Ties go by the next keys, if any are given."""
+    if then:
+        order = stable_order(*then)
+        return order[stable_order(keys[order])]
+    keys = np.ascontiguousarray(keys, np.int64).view()
+    keys.flags.writeable = False  # so that one compiled version serves both kinds
+    # NumPy's arrays get huge pages, which numba's do not.
+    return radix_order(keys, np.empty(len(keys), np.int64), np.empty(len(keys), np.int64))
+
+
+@compiled
+def radix_order(keys: Array, order: Array, spare: Array) -> Array:
+    """`stable_order` for compiled code, given two arrays as long as the keys to work in.
+
+    Times and ranks span few digits, so this beats comparing them several times over.
+    """
+    least, most, is_sorted = 2**63 - 1, -(2**63), True
+    for row, key in enumerate(keys):
+        order[row] = row
+        is_sorted &= key >= most
+        least, most = min(least, key), max(most, key)
+    if is_sorted:
+        return order
+    # A row's number and its key's next digits share a word, so that a pass reads straight ahead.
+    bits, row_bits = _bit_length(most - least), _bit_length(len(keys))
+    rows = (1 << row_bits) - 1
+    for done in range(0, bits, 64 - row_bits):
+        for place in range(len(keys)):
+            row = order[place] & rows
+            order[place] = (keys[np.uint64(row)] - least) >> done << row_bits | row
+        left = min(bits - done, 64 - row_bits)
+        width = -(-left // -(-left // _DIGIT_BITS))
+        for shift in range(row_bits, row_bits + left, width):
+            _by_digit(order.view(np.uint64), np.uint64(shift), width, spare.view(np.uint64))
+            order, spare = spare, order
+    for place in range(len(keys)):
+        order[place] &= rows
+    return order
+
+
+@compiled
+def _by_digit(words: Array, shift: int, width: int, result: Array) -> None:
+    starts, mask = np.zeros(1 << width, np.uint64), np.uint64((1 << width) - 1)
+    for word in words:
+        starts[word >> shift & mask] += np.uint64(1)
+    total = np.uint64(0)
+    for digit in range(len(starts)):
+        starts[digit], total = total, total + starts[digit]
+    for word in words:
+        result[starts[word >> shift & mask]] = word
+        starts[word >> shift & mask] += np.uint64(1)
+
+
+@compiled
+def _bit_length(number: int) -> int:
+    bits = 1
+    while bits < 64 and number >> bits:
+        bits += 1
+    return bits
 
 
 def run_starts(*columns: Array) -> Array:
