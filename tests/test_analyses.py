@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 import pipit_mesh as pm
 from pipit_mesh.analysis.merge import merge_by_time
-from pipit_mesh.analysis.ordering import order_by
 from pipit_mesh.units import nanoseconds
 from pipit_mesh_readers.arrays import stable_order
 
@@ -179,7 +178,7 @@ def test_mistaken_arguments_are_refused(exchange, mistake):
 def test_stable_order_equals_numpy(keys):
     keys = np.array(keys, np.int64)
     np.testing.assert_array_equal(stable_order(keys), np.argsort(keys, kind="stable"))
-    np.testing.assert_array_equal(order_by(keys % 3, keys), np.lexsort((keys, keys % 3)))
+    np.testing.assert_array_equal(stable_order(keys % 3, keys), np.lexsort((keys, keys % 3)))
 
 
 @pytest.mark.parametrize("latest", [1, 1000, 2**62])

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pipit_mesh as pm
+from pipit_mesh.analysis import overlap
 
 from .conftest import CORPUS, DATA, LAMMPS, needs_corpus
 from .timed import Run, from_rows, naive_calls, naive_profile, naive_ticks, write_chrome
@@ -380,3 +381,13 @@ def test_a_window_without_kernels_is_an_idle_gpu(tmp_path):
     window = chrome(tmp_path / "gpu.json", spans).filter(start="20 us", end="50 us")
     found = window.comm_comp_breakdown().iloc[0]
     assert found[["Computation (ns)", "Idle (ns)", "Device"]].tolist() == [0, 30_000, "gpu"]
+
+
+@pytest.mark.parametrize("name", ["otf2/lammps-melt-8", "chrome/gloo-calls-4"])
+def test_overlap_is_the_same_rank_by_rank(name, monkeypatch):
+    trace = pm.Trace.read(DATA / name)
+    parts = trace, trace.filter(processes=[1, 3], start=trace.span[1] // 2)
+    at_once = [it.comm_comp_breakdown() for it in parts]
+    monkeypatch.setattr(overlap, "_EVENTS_AT_A_TIME", 1)
+    for part, expected in zip(parts, at_once, strict=True):
+        assert expected["Communication (ns)"].any() and part.comm_comp_breakdown().equals(expected)

@@ -118,6 +118,33 @@ class Calls:
         is_wanted = np.array([it in wanted for it in categories.texts], bool)
         return np.asarray(is_wanted[categories.codes[self.enter]])
 
+    def of_threads(self, first: int, beyond: int) -> "Calls":
+        """Return the calls of some consecutive threads, as if there were no others."""
+        stream = self.stream
+        ends, first_call = stream.ends[first : beyond + 1], self.first_call[first : beyond + 1]
+        rows, calls = slice(ends[0], ends[-1]), slice(first_call[0], first_call[-1])
+
+        def within(references: Array, part: slice) -> Array:
+            return np.asarray(np.maximum(references - int(part.start), NONE))
+
+        def of_rows(texts: Texts) -> Texts:
+            return Texts(texts.codes[rows], texts.texts)
+
+        texts = of_rows(stream.names), stream.categories and of_rows(stream.categories)
+        return Calls(
+            Stream(stream.times[rows], stream.types[rows], *texts, within(ends, rows)),
+            self.threads.slice(first, beyond - first),
+            within(self.enter[calls], rows),
+            within(self.leave[calls], rows),
+            self.start[calls],
+            self.end[calls],
+            self.exclusive[calls],
+            self.name[calls],
+            within(self.parent[calls], calls),
+            within(first_call, calls),
+            within(self.innermost[rows], calls),
+        )
+
     def working_threads(self) -> Array:
         """Return the threads that have calls and, of a rank that has none, those with events."""
         owner, has_calls = column(self.threads, "Process"), np.diff(self.first_call) > 0
