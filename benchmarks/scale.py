@@ -45,6 +45,9 @@ from pipit_mesh.cli import main
 main()
 """
 
+Need = tuple[list[str], str]
+"""The subjects that are yet to be built for a case, and the case."""
+
 
 class Subjects(dict):
     """The names that cases use. Each is built when it is first looked up."""
@@ -114,13 +117,27 @@ def _measure_all(
             if not _is_command(case):
                 _evaluate(case, Subjects(TINY, folder))
         gc.freeze()
+        needs = sorted((_subjects_of(it), it) for it in cases)
         for shape in inputs:
-            for _, alike in groupby(sorted(cases, key=_subjects_of), _subjects_of):
-                group, subjects = list(alike), Subjects(shape, folder)
-                found = forked(lambda it=(group, subjects): _measure_group(*it))
-                for case, result in zip(group, found or [None] * len(group), strict=True):
-                    print(json.dumps([shape.name, case, result]), file=sys.stderr)
-                    results[shape.name, case] = result
+            found = _measure_sharing(needs, Subjects(shape, folder))
+            results |= {(shape.name, it): found.get(it) for it in cases}
+    return results
+
+
+def _measure_sharing(needs: list[Need], subjects: Subjects) -> dict[str, Measurement | None]:
+    """Build each subject once for all the cases that need it next, and out of the others' sight."""
+    results = {}
+    for first, alike in groupby(needs, lambda it: it[0][:1]):
+        rest = [(names[1:], case) for names, case in alike]
+        if first:
+
+            def with_it(name: str = first[0], rest: list[Need] = rest) -> object:
+                subjects[name]
+                return _measure_sharing(rest, subjects)
+
+            results |= forked(with_it) or {}
+        else:
+            results |= {case: _best_of_several(case, subjects) for _, case in rest}
     return results
 
 
@@ -128,35 +145,36 @@ def _is_command(case: str) -> bool:
     return case.startswith("pipit-mesh ")
 
 
-def _subjects_of(case: str) -> list[str]:
-    names = re.findall(r"{(\w+)}" if _is_command(case) else r"(?<![\w.'])\w+", case)
-    return [it for it in scale_cases.SUBJECTS if it in names]
+def _subjects_of(code: str) -> list[str]:
+    """Return the subjects that some code needs, directly or not, in the order to build them."""
+    words = re.findall(r"{(\w+)}" if _is_command(code) else r"(?<![\w.'])\w+", code)
+    named = [it for it in words if it in scale_cases.SUBJECTS]
+    needed = {it for name in named for it in [name, *_subjects_of(scale_cases.SUBJECTS[name])]}
+    return [it for it in scale_cases.SUBJECTS if it in needed]
 
 
-def _measure_group(cases: list[str], subjects: Subjects) -> list[Measurement | None]:
-    for name in _subjects_of(cases[0]):
-        subjects[name]
-    results = []
-    for case in cases:
-        measure = _measure_command if _is_command(case) else _measure_expression
-        runs = [forked(lambda it=case, measure=measure: measure(it, subjects))]
-        while (
-            all(runs) and len(runs) < _MOST_REPEATS and sum(it[0] for it in runs) < _WORTH_REPEATING
-        ):
-            runs.append(forked(lambda it=case, measure=measure: measure(it, subjects)))
-        results.append(min(runs) if all(runs) else None)
-    return results
+def _best_of_several(case: str, subjects: Subjects) -> Measurement | None:
+    measure, runs = _measure_command if _is_command(case) else _measure_expression, []
+    while len(runs) < _MOST_REPEATS and sum(it.seconds for it in runs) < _WORTH_REPEATING:
+        if not (run := forked(lambda: measure(case, subjects))):
+            break
+        runs.append(run)
+    best = min(runs, default=None)
+    print(json.dumps([subjects["path"].name, case, best]), file=sys.stderr)
+    return best
 
 
 def _measure_expression(case: str, subjects: Subjects) -> Measurement:
     signal.alarm(_LONGEST_CASE)
     ctypes.CDLL(None).malloc_trim(0)  # or freed memory that is used again would not count
     Path("/proc/self/clear_refs").write_text("5")
-    base, start = _peak(Path("/proc/self/status").read_text()), time.perf_counter()
+    before, start = Path("/proc/self/status").read_text(), time.perf_counter()
     result = _evaluate(case, subjects)
-    seconds = time.perf_counter() - start
+    seconds, after = time.perf_counter() - start, Path("/proc/self/status").read_text()
     del result
-    return Measurement(seconds, _peak(Path("/proc/self/status").read_text()) - base)
+    # A forked process maps the libraries' code in again.
+    peak, code = (_bytes(after, it) - _bytes(before, it) for it in ("VmHWM", "RssFile"))
+    return Measurement(seconds, max(peak - code, 0))
 
 
 def _evaluate(case: str, subjects: Subjects) -> object:
@@ -179,11 +197,11 @@ def _measure_command(case: str, subjects: Subjects) -> Measurement:
         timeout=_LONGEST_CASE,
     )
     assert not done.returncode, os.fsdecode(done.stderr).partition("Name:")[0]
-    return Measurement(time.perf_counter() - start, _peak(os.fsdecode(done.stderr)))
+    return Measurement(time.perf_counter() - start, _bytes(os.fsdecode(done.stderr), "VmHWM"))
 
 
-def _peak(status: str) -> int:
-    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+def _bytes(status: str, name: str) -> int:
+    return 1024 * int(re.search(rf"{name}:\s*(\d+)", status)[1])
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ MOST_GROWTH = 1.3
 # Below these, a measurement says more of the machine than of the code.
 _LEAST_SECONDS, _LEAST_BYTES = 0.005, 8e6
 _QUICK_SECONDS = 0.02
+_DENSE = "trace.comm_matrix()", "traffic.matrix()"
 _BOUNDED = re.compile(r"pm\.read_traffic|pipit-mesh (summary|matrix|plot|place) ")
 
 
@@ -47,6 +48,8 @@ def _cells(case: str, shape: str, events: dict[str, int], results: Results) -> l
     if not usual or not large:
         return ["**failed**", "", ""]
     work = events[SHAPES[shape][1].name] / events[SHAPES[shape][0].name]
+    if case in _DENSE:  # their cells may grow faster than the events
+        work = max(work, (SHAPES[shape][1].ranks / SHAPES[shape][0].ranks) ** 2)
     growths = (
         large.seconds / max(usual.seconds, _LEAST_SECONDS) / work,
         large.memory / max(usual.memory, _LEAST_BYTES) / work,

@@ -12,6 +12,7 @@ import pytest
 
 import pipit_mesh as pm
 
+from .archives import Archive
 from .conftest import CORPUS, DATA, EXCHANGE, LAMMPS, found, needs_corpus, pairs
 
 TRUTHS = [truth for root in (DATA, CORPUS) for truth in sorted(root.glob("otf2/*.truth.json"))]
@@ -139,3 +140,11 @@ def test_garbage_receives_are_a_diagnostic():
     trace = pm.Trace.from_otf2(CORPUS / "otf2/lammps-peptide-32")
     assert found(trace, "invalid-receives") == 2595
     assert trace.messages["Receive Time (ns)"].isna().all()
+
+
+def test_a_file_without_the_events_that_it_should_have_is_reported(tmp_path):
+    archive = Archive(tmp_path, 2)
+    archive.location(7, 1, events=450)
+    archive.add(0, 0, "Enter", "main")
+    with pytest.warns(pm.MissingTrafficWarning, match="1 event files hold no record"):
+        pm.Trace.from_otf2(archive.write())

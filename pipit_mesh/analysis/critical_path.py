@@ -74,10 +74,6 @@ class CriticalPath(Findings):
             f" {ranks['Share'].iloc[0]:.0%} of it lies on rank {ranks.index[0]}."
         )
 
-    def describe(self) -> str:
-        """Say what was found, and on how much of the trace that rests."""
-        return f"{self.headline()} {self.coverage()}"
-
     def _repr_html_(self) -> str:
         facts = {"Found": self.headline(), "Rests on": self.coverage()}
         return summary_html("Critical path", facts, self.by_function())

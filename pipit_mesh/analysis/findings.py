@@ -1,5 +1,6 @@
 """How much of a trace the waits and the critical path rest on."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +15,7 @@ from .wait_states import WaitStates, matched_share
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Findings:
+class Findings(ABC):
     """What rests on matching messages and collectives, and how far that went."""
 
     _timing: Timing
@@ -35,6 +36,14 @@ class Findings:
     def clock_skew(self) -> ClockSkew:
         """The stamps that are impossible, and the offsets that were added to the clocks."""
         return self._found.skew
+
+    @abstractmethod
+    def headline(self) -> str:
+        """Say what was found."""
+
+    def describe(self) -> str:
+        """Say what was found, and on how much of the trace that rests."""
+        return f"{self.headline()} {self.coverage()}"
 
     def coverage(self) -> str:
         """Say how much was matched, and what was done about the clocks."""

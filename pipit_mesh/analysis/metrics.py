@@ -104,18 +104,13 @@ def in_event_order(timing: Timing) -> tuple[Array, Array]:
 
 def _increments(timing: Timing, counter: str) -> tuple[Array, Array]:
     """Return the rows of a counter's samples, and what each adds to its thread's last one."""
-    rows, values, follows = _samples(timing, counter)
-    return rows[follows], values[follows] - values[follows - 1]
-
-
-def _samples(timing: Timing, counter: str) -> tuple[Array, Array, Array]:
-    """Return rows and values in order, and which samples follow another on their thread."""
     stream, samples = timing.calls.stream, timing.tables.counters[counter]
     order = stable_order(column(samples, "Event"))
     rows, values = column(samples, "Event")[order], column(samples, "Value")[order]
     rows = rows if stream.row_of_event is None else stream.row_of_event[rows]
     thread = np.searchsorted(stream.ends, rows, "right")
-    return rows, values, np.flatnonzero(thread[1:] == thread[:-1]) + 1
+    follows = np.flatnonzero(thread[1:] == thread[:-1]) + 1
+    return rows[follows], values[follows] - values[follows - 1]
 
 
 @compiled_loop

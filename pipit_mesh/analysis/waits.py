@@ -173,10 +173,6 @@ class Waits(Findings):
             lines.append(f"No rank is blamed for {format_time(self.start_up)}, the tracer's start.")
         return " ".join(lines)
 
-    def describe(self) -> str:
-        """Say what was found, and on how much of the trace that rests."""
-        return f"{self.headline()} {self.coverage()}"
-
     def plot(self, *, ax: "Axes | None" = None) -> "Axes":
         """Draw what each rank waited and, below the axis, the waiting that it caused."""
         from ..plot.waits import plot_by_process

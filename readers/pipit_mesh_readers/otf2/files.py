@@ -16,6 +16,10 @@ from .records import Record
 _SMALLEST_BATCH, _LARGEST_BATCH = 1 << 18, 1 << 23
 _LARGEST_UNSLICED = 3 * _LARGEST_BATCH // 2
 _COST_OF_A_FILE = 8 << 10  # in bytes of events; it also keeps the library's list of locations short
+_CLAIM_OF_EZTRACE = 2  # events, whatever the location has
+_BLANK_FILES = Diagnostic(
+    "blank-locations", 0, "event files hold no record, though their locations claim some", True
+)
 
 
 class Piece(NamedTuple):
@@ -57,7 +61,7 @@ class LocationFiles:
 
     def batches(self, wanted: Array) -> Iterator[tuple[Array, float]]:
         """Split the wanted ranks' locations evenly; say what share is done after each batch."""
-        is_expected = (self._sizes >= 0) | self._locations["claims_events"]
+        is_expected = (self._sizes >= 0) | (self._locations["claimed"] > 0)
         rows = np.flatnonzero(wanted[self._locations["process"]] & is_expected)
         done = offsets_of(self._sizes[rows] + _COST_OF_A_FILE)
         rounds = done[-1] // (cores() * _LARGEST_BATCH) + 1
@@ -71,6 +75,9 @@ class LocationFiles:
         """Check some locations' files, and say how to read them: at once, or slice by slice."""
         events, definitions, losses = self._survey(rows, salvage)
         records, sizes = events.verdicts["records"], self._sizes[rows]
+        is_blank = (events.verdicts["state"] == framing.WHOLE) & (records == 0)
+        is_blank &= self._locations["claimed"][rows] > _CLAIM_OF_EZTRACE
+        losses.append(_BLANK_FILES._replace(times=int(is_blank.sum())))
         windows = [(np.zeros_like(records), records)]
         # Any send may be cancelled much later.
         may_slice &= not events.counts[Record.MpiRequestCancelled]
@@ -93,7 +100,7 @@ class LocationFiles:
         self, piece: Piece, salvage: bool, stop: Array
     ) -> tuple[decode.Records, list[Diagnostic]]:
         """Return a piece's records, and what was lost of its files."""
-        rows, losses = piece.rows, list(piece.losses)
+        rows, losses = piece.rows, list(piece.losses) if piece.number == 1 else []
         with self._archive.anchor_for(len(rows), *piece.largest) as anchor:
             records, outcomes = decode.decode(anchor, self._locations[rows], piece.window, stop)
         for index in np.flatnonzero(outcomes != decode.DECODED):

@@ -13,7 +13,7 @@ from ..tables import NONE, ThreadKind
 from .definitions import Definitions
 
 LOCATION = np.dtype(
-    [("id", "u8"), ("process", "i4"), ("thread", "i4"), ("kind", "i1"), ("claims_events", "?")],
+    [("id", "u8"), ("process", "i4"), ("thread", "i4"), ("kind", "i1"), ("claimed", "u8")],
     align=True,
 )
 
@@ -47,7 +47,7 @@ class World:
             key=lambda it: (self.rank_of[it.id], it.id not in masters, kind_of[it.id], it.id),
         )
         self.locations = np.array(
-            [(it.id, self.rank_of[it.id], 0, kind_of[it.id], it.events > 0) for it in rows],
+            [(it.id, self.rank_of[it.id], 0, kind_of[it.id], it.events) for it in rows],
             LOCATION,
         )
         self.locations["thread"] = occurrence(self.locations["process"])
