@@ -1,10 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
+FROM ?= wheel
+VERSIONS ?= newest
 BIN := $(VENV)/bin
 DEMO_TRACE := data/otf2/lammps-short-64
 DEMO := build/demo
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint install-check bench
 
 demo: $(VENV)/.has-base
 	@mkdir -p $(DEMO)
@@ -23,6 +25,9 @@ lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+install-check: $(VENV)/.has-build
+	PYTHON="$(PYTHON)" FROM=$(FROM) VERSIONS=$(VERSIONS) UV="$(abspath $(BIN))/uv" .ci/install-check
 
 bench: $(VENV)/.has-base
 	$(BIN)/python -m benchmarks.otf2_speed $(DEMO_TRACE)
