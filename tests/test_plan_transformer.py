@@ -68,6 +68,18 @@ def test_our_own_runs_are_predicted(file):
     assert differing["Plan Messages"].sum() == missing["Count"].sum() <= 16
 
 
+@pytest.mark.parametrize("unnamed", [range(6), [4]])
+def test_an_empty_host_name_counts_as_none(unnamed, tmp_path):
+    run = PLANS / "gloo-fsdp3-tp2"
+    for rank in range(6):
+        document = json.loads(gzip.decompress((run / f"rank{rank}.json.gz").read_bytes()))
+        document["host_name"] = "" if rank in unnamed else "node"
+        (tmp_path / f"rank{rank}.json").write_text(json.dumps(document))
+    plan = pm.Plan.read(run.with_suffix(".toml"))
+    found, wanted = (plan.compare(pm.Trace.read(it)).pairs for it in (tmp_path, run))
+    assert len(found) and found.equals(wanted)
+
+
 def test_every_recorded_send_of_three_stages_is_predicted():
     sent = Counter()
     for rank in range(18):

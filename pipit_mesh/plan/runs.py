@@ -7,6 +7,7 @@ import pandas as pd
 from pipit_mesh_readers.errors import UsageError
 
 from ..placement import Placement, Where
+from ..placement.hosts import are_known
 from ..trace import Trace
 from ..traffic import Traffic
 from ..traffic.choice import Algorithms
@@ -35,8 +36,8 @@ def run_of(trace: Trace, ranks: int, algorithms: Algorithms, on: Where) -> Run:
         overlay = trace.overlay(on, algorithms=algorithms)
         return Run(overlay.traffic, library, overlay.placement)
     traffic = trace.traffic(algorithms=algorithms)
-    has_hosts = traffic.hosts is not None and not pd.isna(traffic.hosts).any()
-    return Run(traffic, library, Placement.from_hosts(None, traffic.hosts) if has_hosts else None)
+    placement = Placement.from_hosts(None, traffic.hosts) if are_known(traffic.hosts) else None
+    return Run(traffic, library, placement)
 
 
 def main_library(collectives: pd.DataFrame, communicators: pd.DataFrame) -> Library:
