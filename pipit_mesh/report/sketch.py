@@ -9,10 +9,10 @@ import numpy as np
 from pipit_mesh_readers.arrays import Array, run_starts, stable_order
 
 from ..overlay import Overlay
-from ..plot import shapes
+from ..plot import geometry
 from ..plot.planes import Planes
 from ..text import counted
-from ..topology import Dragonfly, GpuCluster, Graph, Grid, Switched, SwitchTree
+from ..topology import GpuCluster, Grid, Switched
 
 MOST_CELLS = 50_000
 _MOST_GRID_NODES, _LONGEST_SIDE = 512, 32
@@ -58,9 +58,10 @@ def sketch_of(overlays: Sequence[Overlay]) -> Sketch:
         sketch = _maps(np.flatnonzero(loads), kinds, names, network.links.source, loads)
         return sketch._replace(key=f"{sketch.key} Links that are always idle are left out.")
     assert isinstance(network, Switched)
-    shown = _in_use(network, overlays, loads)
-    source, target = network.links
-    links = np.flatnonzero(shown[source] & shown[target])
+    shown = np.ones(network.size + network.switches, bool)
+    if geometry.is_layered(network) and network.size > _MOST_IDLE_NODES:
+        shown = geometry.in_use(network, [it.placement.nodes for it in overlays], [loads])
+    (source, target), links = network.links, geometry.links_among(network, shown)
     hidden = network.size - int(shown[: network.size].sum())
     left_out = f" Left out: {counted(hidden, 'node')} without ranks or traffic." * bool(hidden)
     if network.size - hidden <= _MOST_SWITCHED_NODES and len(links) <= _MOST_ARROWS:
@@ -78,20 +79,12 @@ def _planes(grid: Grid) -> Sketch:
     counts = [grid.shape[axis] for axis in between]
     plane = np.ravel_multi_index((*coordinates[:, between].T, 0 * coordinates[:, 0]), [*counts, 1])
     places = planes.places - planes.corners[plane * planes.strips]
-    headings = np.zeros((len(grid.shape), 2))
-    headings[planes.across] = 1, 0
-    if planes.down is not None:
-        headings[planes.down] = 0, 1
-    for axis, angle in zip(between[::-1], np.radians(_STUB_DEGREES), strict=False):
-        headings[axis] = np.cos(angle), -np.sin(angle)
-
-    (source, target), columns = grid.links, grid.link_columns()
-    heading, start = headings[columns["Axis"]] * columns["Direction"][:, None], places[source]
-    is_stub = np.isin(columns["Axis"], between)
-    leaves = ~is_stub & ~np.isclose(start + heading, places[target]).all(axis=1)
-    reach = np.select([is_stub, leaves], [_STUB, _OFF_THE_EDGE], 1 - _GRID_RADIUS)[:, None]
-    start = start + heading[:, ::-1] * (-1, 1) * np.where(is_stub, 0, _LANE)[:, None]
-    tail, tip = start + _GRID_RADIUS * heading, start + reach * heading
+    headings = geometry.axis_headings(grid, planes, _STUB_DEGREES)
+    ways = geometry.ways_of(grid, planes, places, headings)
+    source, leaves = grid.links.source, ways.leaves
+    reach = np.select([ways.is_stub, leaves], [_STUB, _OFF_THE_EDGE], 1 - _GRID_RADIUS)[:, None]
+    start = ways.start + ways.lanes(_LANE)
+    tail, tip = start + _GRID_RADIUS * ways.heading, start + reach * ways.heading
     arrows = np.hstack([tail, (tail + tip) / 2, tip])
 
     margin, panels = 0.7 if between or leaves.any() else 0.35, []
@@ -138,11 +131,7 @@ def _maps(links: Array, kinds: Array, names: list[str], ends: Array, loads: Arra
 
 
 def _diagram(network: Switched, shown: Array, links: Array) -> Sketch:
-    is_layered = not isinstance(network, Dragonfly) and not _is_free_graph(network)
-    if isinstance(network, Dragonfly):
-        shape = shapes.in_circle(network)
-    else:
-        shape = shapes.in_levels(network, shown) if is_layered else shapes.of_graph(network)  # type: ignore[arg-type]
+    shape, is_layered = geometry.shape_of(network, shown), geometry.is_layered(network)
     start, end = (shape.places[it[links]] for it in network.links)
     bow = 0 * start if shape.bows is None else shape.bows[links]
     control = (start + (start + end) / 2 + bow) / 2
@@ -159,31 +148,9 @@ def _diagram(network: Switched, shown: Array, links: Array) -> Sketch:
         "rows": [(float(y), text) for _, y, text in shape.captions] if is_layered else [],
     }
     if isinstance(network, GpuCluster):
-        gpus = vertices[vertices < network.size]
-        x, starts = shape.places[gpus, 0], run_starts(network.servers[gpus])
-        y = shape.places[shown & (network.levels <= 1), 1]
-        edges = np.minimum.reduceat(x, starts) - 0.6, np.maximum.reduceat(x, starts) + 0.6
-        more["plates"] = [
-            [a, y.min() - 0.6, b - a, np.ptp(y) + 1.2] for a, b in np.transpose(edges)
-        ]
+        more["plates"] = geometry.server_plates(network, shape.places, shown, 0.6).tolist()
     key = "Discs are nodes, with their ranks if there is room." + " Squares are switches." * bool(
         network.switches
     )
     panel = Panel("", links, np.hstack([start, control, middle]), low, high - low, more)
     return Sketch([panel], f"{key} Each half of a cable shows what leaves that end.")
-
-
-def _is_free_graph(network: Switched) -> bool:
-    return isinstance(network, Graph) and not isinstance(network, SwitchTree)
-
-
-def _in_use(network: Switched, overlays: Sequence[Overlay], loads: Array) -> Array:
-    """Of a large tree, mark only the nodes with ranks, their switches, and the loaded links."""
-    is_tree = not isinstance(network, Dragonfly) and not _is_free_graph(network)
-    used = np.full(network.size + network.switches, not is_tree or network.size <= _MOST_IDLE_NODES)
-    source, target = network.links
-    for overlay in overlays:
-        used[overlay.placement.nodes] = True
-    used[target[used[source]]] = True
-    used[source[loads > 0]] = used[target[loads > 0]] = True
-    return used
