@@ -1,5 +1,7 @@
 """Show names that come from a user's files as plain text."""
 
+OUTSIDE_CALLS = "(outside any call)"
+
 
 def printable(text: object) -> str:
     """Escape the characters that a terminal would act on or a font could not draw."""

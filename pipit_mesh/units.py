@@ -18,6 +18,9 @@ COUNT_UNITS = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9}
 TIME_UNITS = {"ns": 1, "µs": 10**3, "ms": 10**6, "s": 10**9}
 _TYPED_TIME_UNITS = TIME_UNITS | {"": 1, "us": 10**3, "μs": 10**3, "min": 60 * 10**9}
 _TYPED_TIME_UNITS |= {"sec": 10**9, "h": 3600 * 10**9}
+_TYPED_BYTE_UNITS = {name.lower(): size for name, size in BYTE_UNITS.items()} | {"": 1}
+_TYPED_BYTE_UNITS |= {f"{prefix}b": 1000**n for n, prefix in enumerate("kmgt", 1)}
+_SIZE = re.compile(r"([0-9]*\.?[0-9]+(?:e\+?[0-9]{1,2})?) *([a-z]*)")
 _TIME = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)\s*([^\W\d]*)\s*")
 
 
@@ -42,6 +45,15 @@ def format_in(value: float, units: dict[str, int]) -> str:
     name, size = unit_for(value, units)
     scaled = value / size
     return f"{scaled:{'.3g' if abs(scaled) < 999 else '.0f'}} {name}".strip()
+
+
+def bytes_of(name: str, size: int | str) -> float:
+    """Read a size: text such as "80 GiB" or "80GB", or a number of bytes."""
+    typed = _SIZE.fullmatch(str(size).strip().lower())
+    # A bare 80 was surely not meant as bytes.
+    if not typed or typed[2] not in _TYPED_BYTE_UNITS or (not typed[2] and float(typed[1]) < 1024):
+        raise UsageError(f"{name} must be a size such as 80GiB or 80GB, not {size!r}")
+    return float(typed[1]) * _TYPED_BYTE_UNITS[typed[2]]
 
 
 def nanoseconds(name: str, time: Time) -> int:

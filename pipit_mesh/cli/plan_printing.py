@@ -25,7 +25,7 @@ class Printer:
         """Print the graph report, the IO summary and the traffic."""
         summary = plan.io_summary()
         if self.as_csv:
-            printing.print_csv(_as_text(plan.edges))
+            printing.print_csv(_printable(plan.edges))
         elif self.as_json:
             printing.print_json(
                 traffic,
@@ -103,7 +103,7 @@ def _print_layouts(layouts: pd.DataFrame) -> None:
         print("! It does not fit in --memory.")
 
 
-def _as_text(edges: pd.DataFrame) -> pd.DataFrame:
-    """Keep a spreadsheet from taking a name for a formula, and a terminal from acting on one."""
-    names = edges.select_dtypes(exclude=["number", "bool"]).astype(str).map(printable)
-    return edges.assign(**names.replace(r"^(?=[-=+@])", "'", regex=True))
+def _printable(edges: pd.DataFrame) -> pd.DataFrame:
+    """Keep a terminal from acting on a name."""
+    names = edges.select_dtypes(exclude=["number", "bool"]).astype(str)
+    return edges.assign(**names.map(printable))

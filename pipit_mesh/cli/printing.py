@@ -89,12 +89,12 @@ def print_document(document: Mapping[str, Any]) -> None:
 
 def _plain(value: "pd.DataFrame | pd.Series[Any]") -> Any:
     if isinstance(value, pd.Series):
-        return value.rename(json_key).to_dict()
+        return value.rename(_json_key).to_dict()
     return (
-        value.astype(object).where(value.notna(), None).rename(columns=json_key).to_dict("records")
+        value.astype(object).where(value.notna(), None).rename(columns=_json_key).to_dict("records")
     )
 
 
-def json_key(name: Any) -> str:
+def _json_key(name: Any) -> str:
     """Turn a heading into a lower-case key with underscores."""
     return re.sub(r"\W+", "_", str(name).lower()).strip("_")

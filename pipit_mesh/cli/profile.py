@@ -8,7 +8,7 @@ from typer import Option
 
 from pipit_mesh_readers.errors import UsageError
 
-from ..text import printable
+from ..text import OUTSIDE_CALLS, printable
 from ..trace import Trace
 from ..units import format_time
 from . import arguments as arg
@@ -84,7 +84,9 @@ def profile(
     if as_csv:
         printing.print_csv(rows)
     elif as_json:
-        time_tables.print_json({"view": view}, {"rows": rows, "diagnostics": opened.diagnostics})
+        # A time profile's columns are functions, whose names stay as they are.
+        listed = rows.to_dict("records") if view == "time" else rows
+        printing.print_document({"view": view, "rows": listed, "diagnostics": opened.diagnostics})
     elif rows.empty:
         print("The trace has no calls.")
     elif view == "tree":
@@ -127,7 +129,7 @@ def _for_people(rows: pd.DataFrame, view: View) -> pd.DataFrame:
         )
     if view != "time":
         return rows
-    times = rows.iloc[:, 2:].rename(columns={"idle_time": "(outside any call)"})
+    times = rows.iloc[:, 2:].rename(columns={"idle_time": OUTSIDE_CALLS})
     shares = times.div(times.sum(axis=1).clip(lower=1e-9), axis=0)
     longest = (it[it > 0.005].nlargest(3).items() for _, it in shares.iterrows())
     texts = [", ".join(f"{printable(k)[:24]} {v:.0%}" for k, v in it) for it in longest]

@@ -1,7 +1,5 @@
 """What the commands about time share."""
 
-import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -40,16 +38,6 @@ def print_top(rows: pd.DataFrame, top: int) -> None:
     printing.print_table(rows.head(top).rename(columns=names), formats)
     if len(rows) > top:
         print(f"and {counted(len(rows) - top, 'more row')}: raise --top, or use --csv")
-
-
-def print_json(facts: Mapping[str, object], tables: Mapping[str, pd.DataFrame]) -> None:
-    """Print facts, and each table as a list of rows. Functions' names stay as they are."""
-    document = dict(facts)
-    for name, rows in tables.items():
-        keys = list(rows) if "bin_start" in rows else [printing.json_key(it) for it in rows.columns]
-        plain = rows.astype(object).where(rows.notna(), None).set_axis(keys, axis=1)
-        document[name] = plain.to_dict("records")
-    print(json.dumps(document))
 
 
 def _format_of(name: str, kind: str) -> printing.Formatter:

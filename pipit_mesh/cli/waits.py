@@ -11,7 +11,7 @@ from pipit_mesh_readers.errors import UsageError
 
 from ..analysis.critical_path import CriticalPath
 from ..analysis.waits import Waits
-from ..text import printable
+from ..text import OUTSIDE_CALLS, printable
 from ..trace import Trace
 from . import arguments as arg
 from . import machine, pictures, printing, time_tables
@@ -95,7 +95,7 @@ def waits(
         printing.print_csv(_table(found, path, chosen[0]))
     elif as_json:
         tables = {f"by_{it}": _table(found, path, it) for it in chosen}
-        time_tables.print_json(_facts(found, path), tables | {"diagnostics": opened.diagnostics})
+        printing.print_document(_facts(found, path) | tables | {"diagnostics": opened.diagnostics})
     else:
         printing.console().print(
             f"{found.headline()}\n{path.headline()}\n{printable(found.coverage())}"
@@ -154,6 +154,6 @@ def _for_people(rows: pd.DataFrame, by: By) -> pd.DataFrame:
             rows = rows.loc[rows["Wait (ns)"] > 0, shown]
             return rows.sort_values("Wait (ns)", ascending=False, kind="stable")
         case "path":
-            return rows.replace({"Name": {"": "(outside any call)"}})
+            return rows.replace({"Name": {"": OUTSIDE_CALLS}})
         case _:
             return rows

@@ -96,6 +96,12 @@ def combined(offsets: Sequence[Array]) -> Array:
     return cells
 
 
+def divisors(number: int) -> list[int]:
+    """Return the sizes into which a number divides evenly, smallest first."""
+    small = [it for it in range(1, math.isqrt(number) + 1) if number % it == 0]
+    return sorted({*small, *(number // it for it in small)})
+
+
 def _check(logical: Sequence[int], physical: Box) -> None:
     check_sizes(logical, physical)
     if (axes := sum(size > 1 for size in physical[:-1])) > MOST_AXES:
@@ -137,9 +143,8 @@ def _boxes_of(cells: int, room: Box) -> Iterator[Box]:
     if not room:
         yield ()
         return
-    common, rest = math.gcd(cells, room[0]), math.prod(room[1:])
-    low = [size for size in range(1, math.isqrt(common) + 1) if common % size == 0]
-    for size in sorted({*low, *(common // it for it in low)}):
+    rest = math.prod(room[1:])
+    for size in divisors(math.gcd(cells, room[0])):
         if rest % (cells // size) == 0:
             yield from ((size, *box) for box in _boxes_of(cells // size, room[1:]))
 

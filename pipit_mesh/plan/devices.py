@@ -79,8 +79,7 @@ class Subgraph:
 
     def groups(self, axes: tuple[int, ...]) -> Array:
         """Return a row of ranks for each group that spans some axes."""
-        last = np.moveaxis(self.ranks, axes, range(-len(axes), 0))
-        return last.reshape(-1, math.prod(self.shape[axis] for axis in axes))
+        return grouped(self.ranks, axes)
 
     def placement(self) -> str:
         """Write its ranks and its axes, as in "ranks 4-7 as dp=2, tp=2"."""
@@ -94,6 +93,12 @@ class Subgraph:
         more = f",... ({len(ranks):,} in all)" * (len(starts) > _MOST_RUNS_SHOWN)
         mesh = logical.describe(dict(zip(self.axes, self.shape, strict=True)))
         return f"rank{'s' * (len(ranks) > 1)} {','.join(runs)}{more}" + f" as {mesh}" * bool(mesh)
+
+
+def grouped(values: Array, axes: tuple[int, ...]) -> Array:
+    """Given a value for each place of a mesh, return a row for each group that spans some axes."""
+    last = np.moveaxis(values, axes, range(-len(axes), 0))
+    return last.reshape(-1, math.prod(values.shape[axis] for axis in axes))
 
 
 def _distinct(ranks: Array) -> Array:

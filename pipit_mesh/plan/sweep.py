@@ -1,7 +1,6 @@
 """Try every layout of a model on a network."""
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -13,10 +12,11 @@ import pandas as pd
 from pipit_mesh_readers.errors import UsageError
 
 from ..placement import Arrangement, logical, placement_for
+from ..placement.boxes import divisors
 from ..progress import progress_bar
 from ..topology import Topology
 from ..traffic.choice import Algorithms
-from ..units import BYTE_UNITS, COUNT_UNITS
+from ..units import bytes_of
 from .model import Model
 from .parallelism import ROLES
 from .traffic import Library
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from .plan import Plan
 
 _MICROBATCHES_PER_STAGE = 4
-_UNITS = {name.lower(): size for name, size in BYTE_UNITS.items()} | {"": 1, "tb": 10**12}
-_UNITS |= {f"{prefix.lower()}b": size for prefix, size in COUNT_UNITS.items()}
 
 
 def sweep(
@@ -42,7 +40,7 @@ def sweep(
     wish = on if isinstance(on, Arrangement) else Arrangement(on)
     if wish.topology is None:
         raise UsageError("a sweep needs a network, such as gpu:4x8")
-    limit = math.inf if memory is None else _bytes_of(memory)
+    limit = math.inf if memory is None else bytes_of("memory", memory)
     everywhere = placement_for(replace(wish, mesh=None), None)
     wish = replace(wish, topology=everywhere.topology, mesh=None)
     layouts = list(_layouts(model, len(everywhere), int(np.bincount(everywhere.hosts).max())))
@@ -85,31 +83,16 @@ def _ranked(frame: pd.DataFrame, limit: float) -> pd.DataFrame:
 def _layouts(model: Model, devices: int, per_server: int) -> Iterator[tuple[dict[str, int], int]]:
     """Yield the size of each role, outermost first, and the microbatches."""
     widths = [model.hidden, model.inner, model.sequence * model.sequence_parallel]
-    for tp in filter(model.shares_heads_among, _divisors(math.gcd(devices, *widths))):
-        for pp in (it for it in _divisors(devices // tp) if it <= model.layers):
+    for tp in filter(model.shares_heads_among, divisors(math.gcd(devices, *widths))):
+        for pp in (it for it in divisors(devices // tp) if it <= model.layers):
             data = devices // tp // pp
             if model.batch % (data * (model.microbatches or 1)):
                 continue
             most = _MICROBATCHES_PER_STAGE * pp if pp > 1 else 1
-            fitting = max(it for it in _divisors(model.batch // data) if it <= most)
-            for ep in _divisors(math.gcd(data, model.experts or 1)):
+            fitting = max(it for it in divisors(model.batch // data) if it <= most)
+            for ep in divisors(math.gcd(data, model.experts or 1)):
                 rest = data // ep
                 in_a_server = math.gcd(rest, max(per_server // (ep * tp), 1))
                 for fsdp in [rest] if model.fully_sharded else sorted({1, in_a_server, rest}):
                     sizes = dict(zip(ROLES, (pp, rest // fsdp, fsdp, ep, tp), strict=True))
                     yield sizes, model.microbatches or fitting
-
-
-def _divisors(number: int) -> list[int]:
-    small = [it for it in range(1, math.isqrt(number) + 1) if number % it == 0]
-    return sorted({*small, *(number // it for it in small)})
-
-
-def _bytes_of(size: int | str) -> float:
-    found = re.fullmatch(
-        r"([0-9]*\.?[0-9]+(?:e\+?[0-9]{1,2})?) *([a-z]*)", str(size).strip().lower()
-    )
-    # A bare 80 was surely not meant as bytes.
-    if not found or found[2] not in _UNITS or (not found[2] and float(found[1]) < 1024):
-        raise UsageError(f"memory must be a size such as 80GiB or 80GB, not {size!r}")
-    return float(found[1]) * _UNITS[found[2]]

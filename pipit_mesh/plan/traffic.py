@@ -31,7 +31,7 @@ from ..traffic.model import Model
 from ..traffic.pairs import Pairs, sum_by, times
 from ..traffic.provenance import Provenance
 from ..traffic.traffic import label_names
-from .devices import Subgraph
+from .devices import Subgraph, grouped
 from .sharding import Axes, Sharding
 from .tally import Tally
 from .transfers import Move, check_pairs, is_even_alltoall
@@ -119,8 +119,7 @@ def _is_listed(move: Move) -> bool:
 def _calls(schedule: Schedule) -> Iterator[_Calls]:
     @functools.cache
     def by_group(sharding: Sharding, axes: Axes) -> Array:
-        last = np.moveaxis(sharding.elements().reshape(sharding.mesh), axes, range(-len(axes), 0))
-        return last.reshape(-1, sharding.places_along(axes))
+        return grouped(sharding.elements().reshape(sharding.mesh), axes)
 
     groups = functools.cache(Subgraph.groups)
     for (move, item_bytes), count in schedule.items():

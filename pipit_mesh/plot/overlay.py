@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 
 from ..text import counted
 from ..topology import GpuCluster, Grid, Topology
+from ..topology.naming import plain_name
 from ..units import format_bytes, format_in, format_time
 from . import style
 from .drawing import Loads
@@ -44,8 +45,8 @@ def title_of(overlay: "Overlay", look: Look) -> str:
 
 
 def short_name(topology: Topology) -> str:
-    """Name a network without its bandwidths and device ids."""
-    name = str(topology).partition(":bandwidth=")[0].partition(":ids=")[0]
+    """Name a network in a title, with its preset if it has one."""
+    name = plain_name(topology)
     return f"{topology.preset} ({name})" if topology.preset else name
 
 

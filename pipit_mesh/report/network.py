@@ -11,6 +11,7 @@ from ..overlay import Overlay
 from ..placement import Arrangement, Placement, Where
 from ..text import counted, percent
 from ..topology import Grid, Topology
+from ..topology.naming import plain_name
 from ..traffic import Traffic
 from ..traffic.choice import Origin
 from ..units import format_bytes, format_time
@@ -23,11 +24,6 @@ _BINS, _FEWEST_BINS = 30, 4
 _MOST_LOADS, _MOST_BINNED_PAIRS = 800_000, 2_400_000
 _BUSIEST_LINKS, _PAIRS_NAMED, _LONGEST_LAYOUT = 8, 3, 40
 MARKS = "Grey is idle, and a ring marks the busiest link. Point at anything for its values."
-
-
-def short_name(topology: Topology) -> str:
-    """Name a network without its bandwidths and device ids."""
-    return name_of(str(topology).partition(":bandwidth=")[0].partition(":ids=")[0])
 
 
 def placement_name(on: Where, overlay: Overlay) -> tuple[str, bool]:
@@ -48,14 +44,14 @@ def assumption(overlay: Overlay) -> str:
         return ""
     what = "the trace's hosts on one switch"
     if isinstance(overlay.topology, Grid):
-        what = f"{short_name(overlay.topology)}, which may not be your machine"
+        what = f"{name_of(plain_name(overlay.topology))}, which may not be your machine"
     return f"No topology was given, so this assumes {what}."
 
 
 def network_section(overlay: Overlay, in_bins: Callable[[int], Traffic] | None) -> Section:
     """Show each link's load, for the whole run and, given `in_bins`, for each span of time."""
     topology, traffic = overlay.topology, overlay.traffic
-    title = f"Load on {'an assumed ' * overlay.is_assumed}{short_name(topology)}"
+    title = f"Load on {'an assumed ' * overlay.is_assumed}{name_of(plain_name(topology))}"
     if not overlay.hop_bytes:
         why = "All traffic stays on its node" if traffic.total_bytes else "No bytes were sent"
         return Section("Network", "Load on the network", f"{why}, so no link carries any.")

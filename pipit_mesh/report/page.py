@@ -21,6 +21,7 @@ from ..placement import Placement, Where
 from ..placement.optimizer.proposal import checked_settings
 from ..progress import progress_bar
 from ..text import percent
+from ..topology.naming import plain_name
 from ..traffic import Traffic
 from ..traffic.choice import Algorithms, Origin
 from ..units import format_bytes, format_time
@@ -101,7 +102,7 @@ def _facts(trace: "Trace", overlay: Overlay, on: Where) -> dict[str, str]:
         facts["Sent"] = format_bytes(traffic.total_bytes)
         facts["Messages"] = number(traffic.total_messages)
         facts["Modelled bytes"] = percent(traffic.modelled_share)
-        facts["Network" + " (assumed)" * overlay.is_assumed] = network.short_name(overlay.topology)
+        facts["Network" + " (assumed)" * overlay.is_assumed] = name_of(plain_name(overlay.topology))
         name, is_assumed = network.placement_name(on, overlay)
         facts["Placement" + " (assumed)" * is_assumed] = name
     return facts

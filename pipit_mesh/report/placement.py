@@ -60,7 +60,9 @@ def placement_section(
     proposal = propose_placement(searched, before.placement, seed, effort=effort)
     if proposal.is_interrupted:
         raise KeyboardInterrupt
-    after = Overlay(traffic_on(proposal.placement), proposal.placement)
+    after = proposal.after
+    if not is_small:  # the search saw only a sample
+        after = Overlay(traffic_on(after.placement), after.placement)
     hop_bytes, _, busiest, *_ = changes = _changes(before, after)
     if hop_bytes.is_a_gain:
         figure = f"{hop_bytes.share} hop-bytes"

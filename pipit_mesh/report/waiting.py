@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from ..text import percent
+from ..text import OUTSIDE_CALLS, percent
 from ..units import TIME_UNITS, format_time
 from . import charts
 from .blocks import NO_TIMES, Finding, Section, number, table
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 _FEW_ROWS = 6
 _STANDS_OUT, _NEGLIGIBLE = 1.25, 0.01
-_OUTSIDE = "(outside any call)"
 _WAITS = {
     "Late sender": "Late Sender (ns)",
     "Late receiver": "Late Receiver (ns)",
@@ -75,7 +74,7 @@ def _wait_blocks(waits: "Waits", by_rank: pd.DataFrame) -> list[Any]:
     names = {"Process": "Rank", "Waits For": "Waits for", "Wait (ns)": "Waited"}
     pairs = waits.by_pair().rename(columns=names)[["Rank", "Waits for", "Waited", "Waits"]]
     calls = waits.by_function().rename(columns=names)[["Call", "Caller", "Waited"]]
-    calls = calls.astype({"Call": str, "Caller": str}).replace({"Call": {"": _OUTSIDE}})
+    calls = calls.astype({"Call": str, "Caller": str}).replace({"Call": {"": OUTSIDE_CALLS}})
     if (calls["Caller"] == "").all():
         calls = calls.drop(columns="Caller")
     return [
@@ -95,7 +94,7 @@ def _path_blocks(trace: "Trace") -> list[Any]:
     if not path.length:
         return []
     names = {"Process": "Rank", "Name": "Function", "Time (ns)": "Time"}
-    functions = path.by_function().reset_index().rename(columns=names).replace("", _OUTSIDE)
+    functions = path.by_function().reset_index().rename(columns=names).replace("", OUTSIDE_CALLS)
     ranks = path.by_process().reset_index().rename(columns=names)
     note = f"The chain of work that ends last takes {format_time(path.length)}."
     return [
