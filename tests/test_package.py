@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from importlib.util import resolve_name
 
 import pytest
 
@@ -16,6 +17,26 @@ from pipit_mesh_readers.otf2 import decode
 from pipit_mesh_readers.parallel import cores, in_parallel
 
 from .conftest import EXCHANGE, ROOT
+
+# Each may import only those before it.
+LAYERS = [
+    *("text", "units", "options", "notebook", "output", "progress", "workers", "traffic"),
+    *("topology", "placement", "plot.look", "overlay", "analysis", "plot", "reading"),
+    *("trace_time", "trace", "plan", "terminal", "export", "report", "campaign", "cli"),
+    *("__init__", "__main__"),
+]
+# But a public method, such as `Overlay.plot`, may import the layer that it forwards to.
+FACADES = {
+    "traffic.traffic": {"overlay", "plot"},
+    "traffic.comparison": {"plot"},
+    "placement.placement": {"terminal"},
+    "overlay.overlay": {"plot"},
+    "overlay.comparison": {"plot"},
+    "overlay.counters": {"plot"},
+    "analysis.call_tree": {"plot"},
+    "analysis.waits": {"plot"},
+    "trace": {"export", "report"},
+}
 
 
 def python(code, **options):
@@ -38,24 +59,35 @@ def test_the_readers_import_nothing_above_them():
         )
 
 
+def imports_in(node, package, is_deferred=False):
+    """Yield each name of ours that running code imports, and whether it does so in a function."""
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        names = [it.name for it in node.names]
+        if isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            names = [f"{module}.{it}" for it in names]
+        yield from ((it, is_deferred) for it in names if it.partition(".")[0] == "pipit_mesh")
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imports_in(child, package, is_deferred or isinstance(node, ast.FunctionDef))
+
+
+def layer_of(name):
+    inside = name.removeprefix("pipit_mesh.") + "."
+    layers = [it for it in LAYERS if inside.startswith(f"{it}.")]
+    assert layers, f"give {name} a place in LAYERS"
+    return max(layers, key=len)
+
+
 def test_imports_point_one_way():
-    """Facades import their pictures inside methods, which this leaves out."""
-    layers = [
-        *("text", "units", "options", "notebook", "output", "progress", "workers", "traffic"),
-        *("topology", "placement", "plot.look", "overlay", "analysis", "plot", "reading"),
-        *("trace_time", "trace", "plan", "terminal", "export", "report", "campaign", "cli"),
-        *("__init__", "__main__"),
-    ]
-
-    def layer(parts):
-        return layers.index(".".join(parts[:2]) if parts[:2] == ("plot", "look") else parts[0])
-
+    upward = {}
     for file in (ROOT / "pipit_mesh").rglob("*.py"):
-        own = file.relative_to(ROOT / "pipit_mesh").with_suffix("").parts
-        for node in ast.parse(file.read_text()).body:
-            if isinstance(node, ast.ImportFrom) and node.level:
-                module = (*own[: -node.level], *filter(None, (node.module or "").split(".")))
-                assert all(layer((*module, it.name)) <= layer(own) for it in node.names), file
+        own = ".".join(file.relative_to(ROOT).with_suffix("").parts)
+        for name, is_deferred in imports_in(ast.parse(file.read_text()), own.rpartition(".")[0]):
+            if LAYERS.index(layer_of(name)) > LAYERS.index(layer_of(own)):
+                assert is_deferred, f"{own} imports {name}, which is above it"
+                upward.setdefault(own.removeprefix("pipit_mesh."), set()).add(layer_of(name))
+    assert upward == FACADES
 
 
 def test_only_the_first_run_compiles_even_from_a_read_only_folder(tmp_path):
