@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import shutil
 from collections import Counter
@@ -13,7 +14,7 @@ COUNTERS = DATA / "openmpi/exchange-6"
 PRV = """#Paraver (01/01/2027 at 10:00):900_ns:2(2,1):1:3(1:1,2:1,1:2),2
 c:1:1:3:1:2:3
 c:1:2:2:3:1
-1:1:1:1:1:0:100:1
+2:2:1:2:2:0:40000001:1
 2:1:1:1:1:100:50000001:1:42000050:7
 3:1:1:1:1:100:110:3:1:3:1:90:250:64:9
 2:1:1:1:1:120:50000001:0:42000050:8
@@ -22,8 +23,9 @@ c:1:2:2:3:1
 2:1:1:1:1:300:50000002:7:50100001:0:50100002:40:50100004:2
 2:3:1:3:1:310:50000002:7:50100001:40:50100002:0:50100004:2:50100003:1
 2:3:1:3:1:320:50000002:0
+1:1:1:1:1:330:900:1
 2:1:1:1:1:330:50000002:0
-2:2:1:2:2:400:40000001:1
+2:2:1:2:2:900:40000001:0
 """
 PCF = """EVENT_TYPE
 9   50000001    MPI Point-to-point
@@ -144,7 +146,7 @@ def test_paraver_without_labels_says_that_collectives_are_missing(paraver):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (PRV[:-5], "truncated: it breaks off in line 14"),
+        (PRV[:-5], "truncated: it breaks off in line 15"),
         (PRV.replace(":64:9", ":64"), "garbled at line 6"),
         (PRV.replace("3:1:3:1:90:250", "3:1:4:1:90:250"), "garbled at line 6"),
         (PRV[9:], "no Paraver header"),
@@ -166,3 +168,116 @@ def test_epoch_equals_its_message_lines():
     trace = pm.Trace.read(folder)
     np.testing.assert_array_equal(trace.comm_matrix(kind="p2p"), expected)
     assert (len(trace.messages), len(trace.collectives)) == (10_556, 7328)
+
+
+def test_every_cut_of_a_paraver_trace_is_noticed(paraver):
+    for length in range(len(PRV)):
+        paraver.write_text(PRV[:length])
+        with pytest.raises(pm.DamagedTraceError):
+            pm.Trace.from_mpi(paraver)
+    assert found(pm.Trace.from_mpi(paraver, salvage=True), "damaged-files") == 1
+    paraver.write_text(PRV)
+    paraver.with_suffix(".row").write_text("LEVEL NODE SIZE 2\nalpha\nbe")
+    with pytest.raises(pm.DamagedTraceError, match="run.row is truncated"):
+        pm.Trace.from_mpi(paraver)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PRV.replace("900:40000001:0", "900:40000003:0"),  # killed
+        PRV.replace(":900_ns", ":9000_ns"),  # filtered
+        PRV.replace("900:40000001:0", "800:40000003:0").replace("\nc", "\n#1:CUTTER\nc", 1),
+        "\ufeff" + PRV.replace("\n", "\r\n"),
+    ],
+    ids=["killed", "filtered", "cutter", "windows"],
+)
+def test_other_endings_are_whole(paraver, text):
+    paraver.write_bytes(text.encode())
+    assert pm.read_traffic(paraver).total_bytes == 104
+
+
+def extrae_trace(folder, lines, labels, applications="1:4(1:1,1:1,1:1,1:1)"):
+    """Four tasks, of which 4, 3 and 2 are communicator 2."""
+    head = f"#Paraver (01/01/2027 at 10:00):9:1(4):{applications},2\n"
+    (folder / "x.prv").write_text(head + "c:1:1:4:1:2:3:4\nc:1:2:3:4:3:2\n" + "".join(lines))
+    (folder / "x.pcf").write_text(labels)
+    return pm.Trace.from_mpi(folder / "x.prv")
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "marked", "expected"),
+    [
+        # The root is rank 1 of the communicator, so Extrae marks task 2; or 0, and it marks none.
+        ("Gather", [(8, 0), (8, 24), (8, 0)], 2, [[1, 2, 8, 1], [3, 2, 8, 1]]),
+        ("Scatterv", [(15, 3), (0, 5), (0, 7)], None, [[3, 1, 7, 1], [3, 2, 5, 1]]),
+        ("Alltoall", [(8, 0)] * 3, None, 48),
+        ("Alltoall", [(0, 24)] * 3, None, 48),
+        ("Allgatherv", [(0, 30)] * 3, None, 60),
+        ("Alltoallv", [(0, 24)] * 3, None, 48),
+    ],
+)
+def test_extraes_collectives(tmp_path, name, sizes, marked, expected):
+    lines = [
+        f"2:1:1:{task}:1:1:50000002:1:50100001:{sent}:50100002:{received}:50100004:2"
+        f"{':50100003:1' * (task == marked)}\n2:1:1:{task}:1:2:50000002:0\n"
+        for task, (sent, received) in zip((4, 3, 2), sizes, strict=True)
+    ]
+    trace = extrae_trace(tmp_path, lines, f"EVENT_TYPE\n9 50000002 MPI\nVALUES\n1 MPI_{name}\n")
+    traffic = trace.traffic(algorithms={"gather": "direct", "alltoall": "direct"})
+    assert (traffic.total_bytes if isinstance(expected, int) else pairs(traffic)) == expected
+    assert not found(trace, "invalid-collectives")
+
+
+def test_applications_microseconds_and_messages_past_2_gib(tmp_path):
+    lines = [f"3:1:1:4:1:3:4:1:2:2:1:5:6:{3 * 2**30 - 2**32}:7\n"]
+    trace = extrae_trace(tmp_path, lines, "", "2:4(1:1,1:1,1:1,1:1),2(1:1,1:1)")
+    assert trace.messages.iloc[:, :6].values.tolist() == [[3, 5, 3 * 2**30, 3000, 6000, 7]]
+
+
+def test_the_event_types_of_extrae_4(tmp_path):
+    lines = [
+        f"2:1:1:1:1:{time}:63000000:{call}:44123456:5:45123456:5:46000001:9\n"
+        for time, call in ((1, 3), (2, 0))
+    ]
+    labels = "EVENT_TYPE\n0 63000000 CUDA\nVALUES\n3 cudaMemcpy\n\nEVENT_TYPE\n7 44123456 L2 [x]\n"
+    events = extrae_trace(tmp_path, lines, labels).events
+    assert events[["Name", "L2"]].values.tolist() == [["cudaMemcpy", 5], ["cudaMemcpy", 10]]
+    assert not events.filter(like="Counter").shape[1]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("2:1:1:1:1:1:50000004:3:50001000:64:50001001:2\n", "1 one-sided calls"),
+        ("2:1:1:1:1:1:50000001:1\n", "1 sends have no communication records"),
+    ],
+)
+def test_what_extrae_does_not_pair_is_reported(tmp_path, line, message):
+    with pytest.warns(pm.MissingTrafficWarning, match=message):
+        extrae_trace(tmp_path, [line], PCF)
+
+
+def test_counters_are_cut_unnoticed_only_where_no_traffic_is_lost(tmp_path):
+    whole, path = (COUNTERS / "run.1.prof").read_text(), tmp_path / "run.1.prof"
+    endings = []
+    for length in [it + side for it, c in enumerate(whole) if c == "\n" for side in (-3, 1, 2)]:
+        path.write_text(whole[:length])
+        with contextlib.suppress(pm.DamagedTraceError):
+            assert pairs(pm.read_traffic(path)) == [
+                it for it in rows_of(COUNTERS, "EI") if it[0] == 1
+            ]
+            endings.append(whole[:length].splitlines()[-1][:3])
+    assert set(endings) == {"# C", "A2A"}
+
+
+def test_counters_in_one_log(tmp_path):
+    text = "I am 1 of 2 at 3 of 4\n".join(it.read_text() for it in sorted(COUNTERS.iterdir()))
+    (path := tmp_path / "job.out").write_text(text + "done\n")
+    trace = pm.Trace.from_mpi(path)
+    assert pairs(trace.traffic()) == rows_of(COUNTERS, "EI")
+    assert trace.communicators.equals(pm.Trace.read(COUNTERS).communicators)
+    for changed in (text.expandtabs(), text.replace("\n", "\n[1,0]<stdout>:") + "\n"):
+        path.write_text(changed)
+        with pytest.raises(pm.DamagedTraceError, match="garbled at line 2"):
+            pm.Trace.from_mpi(path)

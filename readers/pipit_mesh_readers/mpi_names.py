@@ -4,16 +4,18 @@ import re
 from collections.abc import Iterable
 
 PLAIN_SEND = r"i?[bsr]?send"
+_COLLECTIVE = (
+    r"(?:neighbor_)?(?:allgatherv?|alltoall[vw]?)"
+    r"|bcast|reduce|allreduce|reduce_scatter(?:_block)?|gatherv?|scatterv?|scan|exscan"
+)
 _MOVES_DATA = (
     rf"{PLAIN_SEND}|i?sendrecv(?:_replace)?|r?put|r?get|r?(?:get_)?accumulate"
     r"|fetch_and_op|compare_and_swap|start(?:all)?"
-    r"|i?(?:neighbor_)?(?:allgatherv?|alltoall[vw]?)"
-    r"|i?(?:bcast|reduce|allreduce|reduce_scatter(?:_block)?|gatherv?|scatterv?|scan|exscan)"
-    r"|(?:bcast|reduce|allreduce|allgatherv?|alltoall[vw]?|gatherv?|scatterv?)_init"
+    rf"|i?(?:{_COLLECTIVE})|(?:{_COLLECTIVE}|psend)_init"
     r"|intercomm_create"
 )
-# C, Fortran, and names with a signature: MPI_Send, mpi_send_, int MPI_Send(void*, ...)
-_CALL = re.compile(rf"(?:int )?mpi_({_MOVES_DATA})_*(?: ?\(.*)?", re.IGNORECASE)
+# C, large counts, Fortran and signatures: MPI_Send, MPI_Send_c, mpi_send_, int MPI_Send(void*, ...)
+_CALL = re.compile(rf"(?:int )?mpi_({_MOVES_DATA})(?:_c)?_*(?: ?\(.*)?", re.IGNORECASE)
 
 
 def calls_that_move_data(names: Iterable[str]) -> dict[int, str]:

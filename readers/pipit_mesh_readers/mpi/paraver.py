@@ -1,15 +1,17 @@
 """Paraver traces, as Extrae's merger writes them."""
 
+import codecs
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import Array, offsets_of, ranges, run_starts, stable_order
+from ..arrays import Array, ranges, stable_order
 from ..assembly import as_sends, ends_table, job_of, reading_of
 from ..diagnostics import Diagnostic, damaged
 from ..errors import TraceError
 from ..jit import compiled_loop
+from ..mpi_names import calls_that_move_data
 from ..numbers import Lines, numbers_by_line
 from ..selection import Processes
 from ..sources import Paths, files_of, salvaged_content, unpacked_suffix
@@ -17,15 +19,33 @@ from ..tables import NONE, RECEIVE_TIME, EventType, Job, Progress, Reading, Tabl
 from ..timeline import Timeline, timeline
 from . import paraver_collectives
 from .paraver_labels import Header, Labels, header_of, hosts_of, labels_of
+from .paraver_lines import (
+    COMMENT,
+    COMMUNICATOR,
+    EVENT,
+    GARBLED,
+    GLOBAL_OPERATION,
+    LARGEST_SIZE,
+    MESSAGE,
+    STATE,
+    Checked,
+    Pairs,
+    checked,
+    pairs_by_type,
+)
 
-_STATE, _EVENT, _MESSAGE, _COMMUNICATOR = b"123c"
+_APPLICATION, _ONE_SIDED_SIZE = 40000001, 50001000
 _MPI_CALLS = range(50000001, 50000006)
 _COLLECTIVE_CALLS = 50000002
-# Event types whose value names a region, and is 0 at its end: MPI, then OpenMP, user and CUDA.
-_REGIONS = [*_MPI_CALLS, 60000018, 60000019, 60000023, 63000001]
-_COUNTERS = range(42000000, 43000000)
-_SENT, _RECEIVED, _IS_ROOT, _ON_COMMUNICATOR = range(50100001, 50100005)
-_MOST_THREADS, _LARGEST = 1 << 24, 1 << 48
+# Event types whose value names a region, and is 0 at its end: MPI, OpenMP, user, CUDA and HIP.
+_REGIONS = [*_MPI_CALLS, 60000018, 60000019, 60000023, 63000000, 63000001, 63500000]
+# PAPI's presets, native and uncore counters. The first types from 46000000 are memory usage.
+_COUNTERS = [(42000000, 42999999), (44000000, 44999999), (46000100, 46999999)]
+_OF_COLLECTIVES = _SENT, _RECEIVED, _IS_ROOT, _ON_COMMUNICATOR = range(50100001, 50100005)
+_SINGLE_TYPES = [*_REGIONS, *_OF_COLLECTIVES, _APPLICATION, _ONE_SIDED_SIZE]
+_WANTED = np.array([*_COUNTERS, *zip(_SINGLE_TYPES, _SINGLE_TYPES, strict=True)])
+_NO_PAIRS = Pairs(*np.empty((2, 0), np.int64))
+_MOST_THREADS = 1 << 24
 
 
 def belongs(path: Path) -> bool:
@@ -47,51 +67,28 @@ def read(
     content, found = salvaged_content(path, salvage)
     progress(0.4)
     header_end = content.find(b"\n") + 1 or len(content)
-    header = header_of(path, content[:header_end])
+    header = header_of(path, content[:header_end].removeprefix(codecs.BOM_UTF8))
     if header.threads.sum() > _MOST_THREADS:
         raise TraceError(f"{path} declares more than the limit of {_MOST_THREADS:,} threads.")
     lines = numbers_by_line(content, header_end)
-    if not content.endswith(b"\n"):
-        cause = f"is truncated: it breaks off in line {len(lines.starts) + 2:,}"
-        found.append(damaged(path, cause, salvage, "its whole lines were kept"))
-    kinds = np.frombuffer(content, np.uint8)[lines.starts]
-    if (is_garbled := _is_garbled(lines, kinds, header)).any():
+    records = _Records(header, lines, checked(content, lines, header))
+    if (is_garbled := records.kinds == GARBLED).any():
         cause = f"is garbled at line {is_garbled.argmax() + 2:,}"
         found.append(damaged(path, cause, salvage, f"{is_garbled.sum():,} lines were skipped"))
-        kinds[is_garbled] = 0
+    cause = f"is truncated: it breaks off in line {len(lines.starts) + 2:,}"
+    if not content.endswith(b"\n") or (cause := records.early_end()):
+        found.append(damaged(path, cause, salvage, "its whole lines were kept"))
 
-    job, communicator_of = _job(path, header, lines, np.flatnonzero(kinds == _COMMUNICATOR))
-    tables = _Records(header, labels_of(path), lines, kinds).tables(job, communicator_of, found)
+    hosts = hosts_of(path, header, salvage, found)
+    listed, number_of = _communicators(header, lines, np.flatnonzero(records.kinds == COMMUNICATOR))
+    job = job_of(path, hosts, listed)
+    tables = records.tables(job, labels_of(path, records.pairs_of), number_of, found)
     return reading_of(job, tables, processes)
 
 
-def _is_garbled(lines: Lines, kinds: Array, header: Header) -> Array:
-    counts = lines.counts
-    is_sound = np.select(
-        [kinds == _STATE, kinds == _EVENT, kinds == _MESSAGE, kinds == _COMMUNICATOR],
-        [counts == 8, (counts >= 6) & (counts % 2 == 0), counts == 15, counts >= 3],
-        np.isin(kinds, list(b"#i\r\n")),
-    )
-    for kind, first in ((_EVENT, 2), (_MESSAGE, 2), (_MESSAGE, 8)):
-        rows = np.flatnonzero(is_sound & (kinds == kind))
-        application, task, thread, time = (lines.field(rows, first + it) for it in range(4))
-        known = np.clip(application, 1, len(header.first_rank) - 1)
-        rank = np.clip(header.first_rank[known - 1] + task - 1, 0, header.first_rank[known] - 1)
-        is_sound[rows] = (
-            (application == known)
-            & (task >= 1)
-            & (rank == header.first_rank[known - 1] + task - 1)
-            & (thread >= 1)
-            & (thread <= header.threads[rank])
-            & (time >= 0)
-            & (time < 2**62 // header.nanoseconds)
-        )
-    rows = np.flatnonzero(is_sound & (kinds == _MESSAGE))
-    is_sound[rows] = (lines.field(rows, 13) >= 0) & (lines.field(rows, 13) < _LARGEST)
-    return np.asarray(~is_sound)
-
-
-def _job(path: Path, header: Header, lines: Lines, rows: Array) -> tuple[Job, dict[int, int]]:
+def _communicators(
+    header: Header, lines: Lines, rows: Array
+) -> tuple[list[tuple[str, str, list[int]]], dict[int, int]]:
     """Also return the number of each communicator, by its id times 2**16 plus its application."""
     communicators: list[tuple[str, str, list[int]]] = []
     numbers = {}
@@ -107,53 +104,66 @@ def _job(path: Path, header: Header, lines: Lines, rows: Array) -> tuple[Job, di
             is_world = name == 1 and len(tasks) == beyond - first
             label = "MPI_COMM_WORLD" if is_world else f"Communicator {name}"
             communicators.append((label, "MPI", [first + it - 1 for it in tasks]))
-    return job_of(path, hosts_of(path, header), communicators), numbers
+    return communicators, numbers
 
 
 class _Records:
     """An event line holds several pairs of a type and a value."""
 
-    def __init__(self, header: Header, labels: Labels, lines: Lines, kinds: Array) -> None:
-        self._header, self._labels, self._lines, self._kinds = header, labels, lines, kinds
-        self._first_thread = offsets_of(header.threads)
-        rows = np.flatnonzero(kinds == _EVENT)
-        pairs = (lines.counts[rows] - 6) // 2
-        self._line = np.repeat(rows, pairs)
-        places = np.repeat(lines.offsets[rows] + 6, pairs) + 2 * ranges(0, pairs)
-        self._values = lines.numbers[places + 1]
-        encoded = pa.array(lines.numbers[places]).dictionary_encode()
-        codes = encoded.indices.to_numpy()
-        order = stable_order(codes)
-        parts = np.split(order, run_starts(codes[order]))[1:]
-        self._pairs_of: dict[int, Array] = dict(
-            zip(encoded.dictionary.to_pylist(), parts, strict=True)
+    def __init__(self, header: Header, lines: Lines, checked: Checked) -> None:
+        self._header, self._lines = header, lines
+        self.kinds, self._threads, self._receivers = checked
+        self._rank_of_thread = np.repeat(
+            np.arange(len(header.threads), dtype=np.int32), header.threads
         )
+        self.pairs_of, self._other_events = pairs_by_type(lines, self.kinds, _WANTED)
 
-    def tables(self, job: Job, communicator_of: dict[int, int], found: list[Diagnostic]) -> Tables:
+    def early_end(self) -> str:
+        """Say why the file is cut short, or nothing.
+
+        Extrae's header has the time of its last event, and each task's application has an end.
+        A killed run lacks only the ends, and a filtered one only the late events. Paraver's
+        cutter, which takes both, leaves a comment.
+        """
+        rows = np.flatnonzero((self.kinds == EVENT) | (self.kinds == MESSAGE))
+        edges = self.pairs_of.get(_APPLICATION, _NO_PAIRS).values
+        if len(rows) and 2 * np.count_nonzero(edges) <= len(edges):
+            return ""
+        times = self._lines.field(rows, 5)
+        if not len(rows):
+            times = self._lines.field(np.flatnonzero(self.kinds == STATE), 6)
+        last, stated = times.max(initial=0), self._header.duration
+        if last >= stated or (self.kinds == COMMENT).any():
+            return ""
+        return f"is truncated: its events end at {last:,} of the {stated:,} that its header gives"
+
+    def tables(
+        self, job: Job, labels: Labels, communicator_of: dict[int, int], found: list[Diagnostic]
+    ) -> Tables:
         """Return all the tables."""
-        edges, edge_names, names = self._region_edges()
-        messages = np.flatnonzero(self._kinds == _MESSAGE)
+        edges, edge_names, names = self._region_edges(labels)
+        messages = np.flatnonzero(self.kinds == MESSAGE)
         # Receives go first and sends last, to lie inside the calls whose edges share their time.
-        lines = np.concatenate([messages, self._line[edges], messages])
-        sides = np.repeat([8, 2, 2], [len(messages), len(edges), len(messages)])
-        ranks, threads = self._threads_of(lines, sides)
-        times = self._lines.field(lines, np.where(sides == 8, 12, 5)) * self._header.nanoseconds
-        is_leave = self._values[edges] == 0
+        rest = np.concatenate([edges.lines, messages])
+        threads = np.concatenate([self._receivers[messages], self._threads[rest]])
+        times = np.concatenate([self._lines.field(messages, 12), self._lines.field(rest, 5)])
+        times *= self._header.nanoseconds
+        is_leave = edges.values == 0
         instants = np.full(len(messages), EventType.Instant)
         types = np.concatenate(
             [instants, np.where(is_leave, EventType.Leave, EventType.Enter), instants]
         )
         codes = np.concatenate([np.full(len(messages), 1), edge_names, np.full(len(messages), 0)])
         laid = timeline(
-            threads, self._first_thread[-1], times, types, None, types == EventType.Leave
+            threads, len(self._rank_of_thread), times, types, None, types == EventType.Leave
         )
 
-        receive, send = slice(len(messages)), slice(len(lines) - len(messages), len(lines))
+        receive, send = slice(len(messages)), slice(len(times) - len(messages), len(times))
         size, tag = self._lines.field(messages, 13), self._lines.field(messages, 14)
         sends, receives = (
             ends_table(
-                ranks[send],
-                ranks[receive],
+                self._rank_of_thread[threads[send]],
+                self._rank_of_thread[threads[receive]],
                 size,
                 times[it],
                 tag,
@@ -162,14 +172,16 @@ class _Records:
             )
             for it in (send, receive)
         )
-        event_of_line = np.full(len(self._kinds), NONE)
-        event_of_line[self._line[edges]] = laid.row_of[receive.stop : send.start]
+        event_of_line = np.full(len(self.kinds), NONE)
+        event_of_line[edges.lines] = laid.row_of[receive.stop : send.start]
         collectives, lost = self._collectives(
             job, communicator_of, laid, event_of_line, names, codes[laid.named_by]
         )
-        process = np.repeat(np.arange(job.size), self._header.threads)
+        process = self._rank_of_thread
         thread = ranges(0, self._header.threads)
-        counters = self._counters(event_of_line)
+        counters = self._counters(labels, event_of_line)
+        sending = [code for code, it in calls_that_move_data(names).items() if "send" in it]
+        send_calls = np.isin(edge_names, sending).sum()
         return Tables(
             events=laid.events(codes, pa.array(names)),
             threads=laid.threads(process, thread, [f"Thread {it}" for it in thread], 0 * thread),
@@ -177,31 +189,24 @@ class _Records:
             receives=receives,
             collectives=collectives,
             counters=counters,
-            diagnostics=(*found, *lost, *self._not_kept(counters)),
+            diagnostics=(*found, *lost, *self._left_out(counters, send_calls)),
         )
 
-    def _threads_of(self, lines: Array, first_field: Array | int) -> tuple[Array, Array]:
-        """Return the ranks and threads that are named from a field of each line on."""
-        application, task, thread = (
-            self._lines.field(lines, first_field + it) - 1 for it in range(3)
-        )
-        ranks = self._header.first_rank[application] + task
-        return ranks, self._first_thread[ranks] + thread
-
-    def _region_edges(self) -> tuple[Array, Array, list[str]]:
-        """Return the pairs that start or end a region, each one's name, and the names."""
-        names = {"MpiSend": 0, "MpiRecv": 1}
-        name_of = np.full(len(self._values), NONE, np.int32)
-        for kind in set(_REGIONS) & set(self._pairs_of):
-            pairs = self._pairs_of[kind]
-            values, places = np.unique(self._values[pairs], return_inverse=True)
-            label = self._labels.types.get(kind, f"Type {kind}")
-            labels = [
-                self._labels.values.get((kind, it), f"{label}: {it}") for it in values.tolist()
+    def _region_edges(self, labels: Labels) -> tuple[Pairs, Array, list[str]]:
+        """Return the events that start or end a region, each one's name, and the names."""
+        names, parts = {"MpiSend": 0, "MpiRecv": 1}, [(*_NO_PAIRS, np.empty(0, np.int32))]
+        for kind in (it for it in _REGIONS if it in self.pairs_of):
+            values = pa.array(self.pairs_of[kind].values).dictionary_encode()
+            label, known = labels.types.get(kind, f"Type {kind}"), labels.values.get(kind, {})
+            codes = [
+                names.setdefault(known.get(it, f"{label}: {it}"), len(names))
+                for it in values.dictionary.to_pylist()
             ]
-            name_of[pairs] = np.array([names.setdefault(it, len(names)) for it in labels])[places]
-        edges = np.flatnonzero(name_of != NONE)
-        return edges, name_of[edges], list(names)
+            parts.append((*self.pairs_of[kind], np.array(codes, np.int32)[values.indices]))
+        lines, values, codes = (np.concatenate(it) for it in zip(*parts, strict=True))
+        # On one line, a region ends before the next starts.
+        order = np.argsort(2 * lines + (values != 0), kind="stable")
+        return Pairs(lines[order], values[order]), codes[order], list(names)
 
     def _collectives(
         self,
@@ -212,13 +217,13 @@ class _Records:
         names: list[str],
         event_names: Array,
     ) -> tuple[pa.Table, list[Diagnostic]]:
-        pairs = self._pairs_of.get(_COLLECTIVE_CALLS, np.empty(0, np.int64))
-        lines = self._line[pairs[self._values[pairs] != 0]]
+        pairs = self.pairs_of.get(_COLLECTIVE_CALLS, _NO_PAIRS)
+        lines = pairs.lines[pairs.values != 0]
         lines = lines[stable_order(event_of_line[lines])]
         operation, variant = paraver_collectives.meanings(names)[
             event_names[event_of_line[lines]]
         ].T
-        unknown = "collective calls have a name that is unknown, or no .pcf file to name them"
+        unknown = "collective calls are among neighbours, or have no .pcf file that names them"
         lost = Diagnostic("calls-without-records", np.sum(operation == NONE).item(), unknown, True)
         lines, variant, operation = (it[operation != NONE] for it in (lines, variant, operation))
 
@@ -230,9 +235,7 @@ class _Records:
             self._on(lines, _ON_COMMUNICATOR) << 16 | application, return_inverse=True
         )
         calls = {
-            "process": (
-                self._header.first_rank[application - 1] + self._lines.field(lines, 3) - 1
-            ).astype(np.int32),
+            "process": self._rank_of_thread[self._threads[lines]],
             "operation": operation,
             "variant": variant,
             "communicator": np.array(
@@ -250,32 +253,39 @@ class _Records:
 
     def _on(self, lines: Array, kind: int) -> Array:
         """Return the value that each line gives a type, or NONE."""
-        values = np.full(len(self._kinds), NONE)
-        if (pairs := self._pairs_of.get(kind)) is not None:
-            values[self._line[pairs]] = self._values[pairs]
-        return np.where((values[lines] >= 0) & (values[lines] < _LARGEST), values[lines], NONE)
+        given, values = (np.append(it, NONE) for it in self.pairs_of.get(kind, _NO_PAIRS))
+        places = np.searchsorted(given[:-1], lines)
+        values = values[places]
+        return np.where(
+            (given[places] == lines) & (values >= 0) & (values < LARGEST_SIZE), values, NONE
+        )
 
-    def _counters(self, event_of_line: Array) -> dict[str, pa.Table]:
+    def _counters(self, labels: Labels, event_of_line: Array) -> dict[str, pa.Table]:
         """Extrae writes what was counted since the thread's last sample; return running totals."""
-        counters, lines = {}, np.flatnonzero(self._kinds == _EVENT)
-        thread_of_line = np.zeros(len(self._kinds), np.int64)
-        thread_of_line[lines] = self._threads_of(lines, 2)[1]
-        for kind in sorted(it for it in self._pairs_of if it in _COUNTERS):
-            lines, values = self._line[self._pairs_of[kind]], self._values[self._pairs_of[kind]]
-            _accumulate(values, thread_of_line[lines], np.zeros(self._first_thread[-1], np.int64))
-            events = event_of_line[lines]
-            name = self._labels.types.get(kind, f"Counter {kind}").split(" [")[0].split(" (")[0]
+        counters = {}
+        for kind in sorted(self.pairs_of.keys() - _SINGLE_TYPES):
+            samples, totals = self.pairs_of[kind], np.zeros(len(self._rank_of_thread), np.int64)
+            kept = _accumulate(samples, self._threads, event_of_line, totals)
+            name = labels.types.get(kind, f"Counter {kind}").split(" [")[0].split(" (")[0]
             counters[name] = pa.table(
-                {"Event": events[events != NONE], "Value": values[events != NONE]}
+                {"Event": samples.lines[:kept], "Value": samples.values[:kept]}
             )
         return counters
 
-    def _not_kept(self, counters: dict[str, pa.Table]) -> list[Diagnostic]:
-        used = {*_REGIONS, _SENT, _RECEIVED, _IS_ROOT, _ON_COMMUNICATOR}
-        others = sum(len(it) for kind, it in self._pairs_of.items() if kind not in used)
-        others -= sum(map(len, counters.values()))
+    def _left_out(self, counters: dict[str, pa.Table], sends: int) -> list[Diagnostic]:
+        used = {*_REGIONS, *_OF_COLLECTIVES}
+        others = sum(len(it.lines) for kind, it in self.pairs_of.items() if kind not in used)
+        others += self._other_events - sum(map(len, counters.values()))
+        counts = np.bincount(self.kinds, minlength=256)
+        one_sided = len(self.pairs_of.get(_ONE_SIDED_SIZE, _NO_PAIRS).lines)
+        uncounted = {
+            "one-sided calls do not name their window, so their peers are unknown": one_sided,
+            "sends have no communication records": 0 if counts[MESSAGE] else sends,
+            "global operation records are not read": counts[GLOBAL_OPERATION],
+        }
         return [
-            Diagnostic("records-not-kept", np.sum(self._kinds == _STATE).item(), "state records"),
+            *(Diagnostic("calls-without-records", n, it, True) for it, n in uncounted.items()),
+            Diagnostic("records-not-kept", counts[STATE], "state records"),
             Diagnostic(
                 "records-not-kept", others, "events that are neither calls nor counters at calls"
             ),
@@ -283,7 +293,13 @@ class _Records:
 
 
 @compiled_loop
-def _accumulate(values: Array, threads: Array, totals: Array) -> None:
-    for row in range(len(values)):
-        totals[threads[row]] += values[row]
-        values[row] = totals[threads[row]]
+def _accumulate(samples: Pairs, threads: Array, event_of_line: Array, totals: Array) -> int:
+    """Overwrite the first samples with the events and the totals of those taken at an event."""
+    kept = 0
+    for row in range(len(samples.lines)):
+        line = samples.lines[row]
+        totals[threads[line]] += samples.values[row]
+        if event_of_line[line] != NONE:
+            samples.lines[kept], samples.values[kept] = event_of_line[line], totals[threads[line]]
+            kept += 1
+    return kept

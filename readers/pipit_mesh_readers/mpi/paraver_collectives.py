@@ -8,6 +8,7 @@ import pyarrow as pa
 from ..arrays import Array, occurrence
 from ..diagnostics import FITTED_PAIRS, Diagnostic
 from ..tables import COLLECTIVES, IS_ROOTED, NONE, SHARES, Job, Operation, Variant, coded, table
+from ..uneven_calls import without_ignored_sizes
 
 _CALL = re.compile(
     r"mpi_i?(barrier|bcast|(?:all)?(?:reduce|gather)|alltoall|scatter|(?:ex)?scan|reduce_scatter)(v|w|_block)?"
@@ -31,12 +32,19 @@ def collectives(job: Job, calls: dict[str, Array]) -> tuple[pa.Table, list[Diagn
     sent, received, is_root = calls["sent"], calls["received"], calls["is_root"]
     count = len(job.communicators) + 1
     call = occurrence(process.astype(np.int64) * count + communicator + 1)
-    n = np.append(np.diff(job.groups.offsets), 1)[communicator]
+    sizes = np.append(np.diff(job.groups.offsets), 1)
+    n = sizes[communicator]
 
-    # Only the root says that it is one.
+    # Only the root says that it is one. In a gather or a scatter, Extrae marks the rank whose
+    # number in the world is the root's in the communicator; but only the root has the whole side.
+    has_whole = (
+        np.select([operation == Operation.gather, operation == Operation.scatter], [received, sent])
+        > 0
+    )
     _, same_call = np.unique(call * count + communicator + 1, return_inverse=True)
     roots = np.full(len(call), NONE, np.int32)
-    roots[same_call[is_root]] = process[is_root]
+    for rows in (is_root, has_whole):
+        roots[same_call[rows]] = process[rows]
     root = np.where(IS_ROOTED[operation], roots[same_call], NONE).astype(np.int32)
 
     # The whole side of a call is sound even in place, where the other may be anything.
@@ -48,6 +56,7 @@ def collectives(job: Job, calls: dict[str, Array]) -> tuple[pa.Table, list[Diagn
     )
     largest = np.maximum(sent, received)
     is_alltoall = is_even & (operation == Operation.alltoall)
+    received = np.where(is_alltoall & (received == 0), sent * n, received)  # as in Extrae 3.4
     bytes_in = np.select([is_whole, gathers, is_alltoall], [largest, received // n, received], sent)
     is_block = is_even & (operation == Operation.reduce_scatter)
     bytes_in[is_block] = (received * n)[is_block]
@@ -60,11 +69,14 @@ def collectives(job: Job, calls: dict[str, Array]) -> tuple[pa.Table, list[Diagn
     result = table(
         COLLECTIVES,
         *(process, coded(operation, Operation), communicator, call, root, bytes_in, bytes_out),
-        *(calls["start"], calls["end"], coded(calls["variant"], Variant), sent, received),
+        *(calls["start"], calls["end"], coded(calls["variant"], Variant), sent, calls["received"]),
         *(calls["event"], pa.nulls(len(call), SHARES)),
     )
-    is_lost = is_unsized | (communicator == NONE) | (IS_ROOTED[operation] & (root == NONE))
+    result, guesses = without_ignored_sizes(result, sizes)
+    lacks_root = IS_ROOTED[operation] & (root == NONE) & (largest > 0)
+    is_lost = is_unsized | (communicator == NONE) | lacks_root
     return result, [
+        guesses,
         Diagnostic(
             "invalid-collectives",
             is_lost.sum(),

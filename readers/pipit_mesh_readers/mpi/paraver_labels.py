@@ -1,25 +1,32 @@
 """What a Paraver trace's numbers mean: its header, its .pcf of labels and its .row of hosts."""
 
 import re
+from collections.abc import Container
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Array, offsets_of
+from ..diagnostics import Diagnostic, damaged
 from ..errors import DamagedTraceError
 from ..sources import content_of
 
-_HEADER = re.compile(r"#Paraver \(.*?\):\d+(?:_(ns|us|ms))?:\d+(?:\([\d,]*\))?:\d+:(.*)")
+_HEADER = re.compile(r"#Paraver \(.*?\):(\d{1,19})(?:_(ns|us|ms))?:\d+(?:\([\d,]*\))?:\d+:(.*)")
 _APPLICATION = re.compile(r"\d+\(((?:\d{1,6}:\d{1,9},?)+)\)")
 _NANOSECONDS = {"ns": 1, "us": 1000, None: 1000, "ms": 10**6}
-_TYPE, _VALUE = re.compile(r"\d+\s+(\d+)\s+(.*)"), re.compile(r"(\d+)\s+(.*)")
+_SECTION = re.compile(r"\n[ \t]*([A-Z_]+)[ \t\r]*(?=\n)")
+_TYPE = re.compile(r"\n[ \t]*\d+[ \t]+(\d{1,19})[ \t]+(.*)")
+_VALUE = re.compile(r"\n[ \t]*(\d{1,20})[ \t]+(.*)")
+_NODES = re.compile(r"^[ \t]*LEVEL NODE SIZE (\d{1,9})[ \t\r]*\n", re.MULTILINE)
 
 
 class Header(NamedTuple):
     """The ranks of all applications, one application after another."""
 
+    duration: int
     nanoseconds: int
+    """In one unit of the file's times."""
     first_rank: Array
     """By application, followed by the number of ranks."""
     threads: Array
@@ -30,47 +37,55 @@ class Labels(NamedTuple):
     """The names of event types, and of each type's values."""
 
     types: dict[int, str]
-    values: dict[tuple[int, int], str]
+    values: dict[int, dict[int, str]]
 
 
 def header_of(path: Path, line: bytes) -> Header:
     """Read a .prv file's first line."""
     header = _HEADER.match(line.decode(errors="replace"))
-    listed = _APPLICATION.findall(header[2]) if header else []
+    listed = _APPLICATION.findall(header[3]) if header else []
     if not (header and listed):
         raise DamagedTraceError(
             path, "has no Paraver header in line 1", "Give the merged .prv file."
         )
     tasks = [np.array(re.findall(r"\d+", it), np.int64).reshape(-1, 2) for it in listed]
     threads, nodes = np.concatenate(tasks).T
-    return Header(_NANOSECONDS[header[1]], offsets_of([len(it) for it in tasks]), threads, nodes)
+    first_rank = offsets_of([len(it) for it in tasks])
+    return Header(int(header[1]), _NANOSECONDS[header[2]], first_rank, threads, nodes)
 
 
-def labels_of(path: Path) -> Labels:
-    """Read the .pcf beside a trace; without one, there are no labels."""
-    labels = Labels({}, {})
-    section, types = "", list[int]()
-    for line in map(str.strip, _beside(path, ".pcf")):
-        if re.fullmatch("[A-Z_]+", line):
-            section, types = line, types if line == "VALUES" else []
-        elif section == "EVENT_TYPE" and (match := _TYPE.fullmatch(line)):
-            types.append(int(match[1]))
-            labels.types[types[-1]] = match[2]
-        elif section == "VALUES" and (match := _VALUE.fullmatch(line)):
-            labels.values.update(((it, int(match[1])), match[2]) for it in types)
+def labels_of(path: Path, wanted: Container[int]) -> Labels:
+    """Read some types' labels from the .pcf beside a trace; without one, there are none."""
+    labels, types = Labels({}, {}), {}
+    _, *sections = _SECTION.split("\n" + _text_of(_beside(path, ".pcf")))
+    for title, text in zip(sections[::2], sections[1::2], strict=True):
+        if title != "VALUES":
+            listed = _TYPE.findall(text) if title == "EVENT_TYPE" else []
+            types = {int(kind): name.strip() for kind, name in listed if int(kind) in wanted}
+            labels.types.update(types)
+        elif types:
+            values = {int(value): name.strip() for value, name in _VALUE.findall(text)}
+            labels.values.update({it: labels.values.get(it, {}) | values for it in types})
     return labels
 
 
-def hosts_of(path: Path, header: Header) -> list[str | None]:
-    """Return each rank's host, from the .row beside a trace."""
-    lines = _beside(path, ".row")
-    for place, line in enumerate(lines):
-        if level := re.fullmatch(r"LEVEL NODE SIZE (\d+)", line.strip()):
-            names = dict(enumerate(lines[place + 1 : place + 1 + int(level[1])], 1))
-            return [names.get(node, "").strip() or None for node in header.nodes.tolist()]
-    return [None] * len(header.nodes)
+def hosts_of(
+    path: Path, header: Header, salvage: bool, found: list[Diagnostic]
+) -> list[str | None]:
+    """Return each rank's host, from the .row beside a trace. Damage is added to `found`."""
+    file, names = _beside(path, ".row"), {}
+    if level := _NODES.search(text := _text_of(file)):
+        # Extrae lists the threads after the nodes, so a name that no newline ends is cut.
+        names = dict(enumerate(text[level.end() :].split("\n")[:-1][: int(level[1])], 1))
+        if len(names) < int(level[1]):
+            cause = f"is truncated: it names {len(names):,} of {int(level[1]):,} nodes"
+            found.append(damaged(file, cause, salvage, "the rest have no names"))
+    return [names.get(node, "").strip() or None for node in header.nodes.tolist()]
 
 
-def _beside(path: Path, suffix: str) -> list[str]:
-    file = path.with_name(re.sub(r"(\.prv)?(\.gz|\.zstd?)?$", suffix, path.name, count=1))
-    return content_of(file).decode(errors="replace").splitlines() if file.is_file() else []
+def _beside(path: Path, suffix: str) -> Path:
+    return path.with_name(re.sub(r"(?i)(\.prv)?(\.gz|\.zstd?)?$", suffix, path.name, count=1))
+
+
+def _text_of(file: Path) -> str:
+    return content_of(file).decode("utf-8-sig", "replace") if file.is_file() else ""
