@@ -1,8 +1,10 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
+import sys
 from types import SimpleNamespace
 from unittest.mock import Mock
 from xml.etree import ElementTree
@@ -41,6 +43,12 @@ def needs(program):
             "rank 0=a slot=0\nrank 1=b slot=0\nrank 2=c slot=0\n"
             "rank 3=a slot=1\nrank 4=c slot=1\nrank 5=b slot=1\n",
             "mpirun -np 6 --map-by rankfile:file=rankfile ./app",
+        ),
+        (
+            "job-7.rf",
+            "rank 0=a slot=0\nrank 1=b slot=0\nrank 2=c slot=0\n"
+            "rank 3=a slot=1\nrank 4=c slot=1\nrank 5=b slot=1\n",
+            "mpirun -np 6 --map-by rankfile:file=/dev/fd/3 ./app 3<job-7.rf",
         ),
         (
             "my hostfile",
@@ -118,6 +126,7 @@ def test_a_rank_order_may_have_ranges_and_an_allocation(tmp_path):
     [
         ("f", "rank 0=a slot=0\nrank 0=a slot=1", "rank 1 is missing"),
         ("f", "rank 0=a slot=0\nrank one=a", "line 2"),
+        ("f", "rank 0=a slot=0-3\nrank 1=a slot=4-", "line 2"),
         ("f", "rank 0=+n3 slot=0", "past the last host"),
         ("f", "a\nb\n", "not which nodes"),
         ("f", "a*3", "3 ranks on 'a'"),
@@ -215,7 +224,7 @@ def test_what_a_file_cannot_say_is_refused(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("mesh", ["Node=2,tp=2", "rank=2,Device=2", "node=2,x=2"])
+@pytest.mark.parametrize("mesh", ["Node=2,tp=2", "rank=2,Device=2", "node=2,x=2", "x=2,row=2"])
 def test_a_logical_axis_hides_no_column(tmp_path, mesh):
     placement = pm.Placement("t3000:ids=4,0,3,7,5,1,2,6", [7, 2, 0, 5], mesh=mesh)
     frame = placement.to_frame()
@@ -233,14 +242,26 @@ def test_open_mpi_binds_each_rank_where_the_rankfile_says(tmp_path):
     version = subprocess.run(["mpirun", "--version"], capture_output=True, text=True).stdout
     command = commands["Open MPI 4" if " 4." in version else "Open MPI 5"]
     # Hardware threads count as cores, since a small machine may have one core with two.
-    command = command.replace("./app", "--use-hwthread-cpus --report-bindings true")
+    show = "import os; print(os.environ['OMPI_COMM_WORLD_RANK'], min(os.sched_getaffinity(0)))"
+    program = shlex.join([sys.executable, "-c", show])
+    command = command.replace("./app", f"--use-hwthread-cpus {program}")
     as_root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     result = subprocess.run(
         command, shell=True, capture_output=True, text=True, env=os.environ | as_root, timeout=60
     )
     assert result.returncode == 0, result.stderr
-    maps = dict(re.findall(r"rank (\d) bound to .*: (\[.*\])", result.stderr))
-    assert maps["1"].index("B") < maps["0"].index("B"), result.stderr
+    core_of = dict(map(int, line.split()) for line in result.stdout.splitlines())
+    assert core_of[1] < core_of[0]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "options"),
+    [(6, "--ntasks-per-node=3 --distribution=block"), (5, "--exclusive --distribution=plane=3")],
+)
+def test_srun_is_told_to_fill_each_node_in_turn(tmp_path, ranks, options):
+    placement = pm.Placement("mesh:2/3", np.arange(ranks) // 3)
+    command = placement.write(tmp_path / "MPICH_RANK_ORDER")["Cray MPICH"]
+    assert command.endswith(f"srun -N 2 -n {ranks} {options} ./app")
 
 
 @pytest.mark.parametrize(

@@ -165,9 +165,11 @@ def _commands(placement: "Placement", format: Format, path: str) -> dict[str, st
     file, ranks, topology = shlex.quote(path), len(placement), placement.topology
     match format:
         case "rankfile":
+            # Open MPI 5 splits its option at - and :, even inside the path.
+            named, opened = ("/dev/fd/3", f" 3<{file}") if re.search("[-:]", path) else (file, "")
             return {
                 "Open MPI 4": f"mpirun -np {ranks} --rankfile {file} ./app",
-                "Open MPI 5": f"mpirun -np {ranks} --map-by rankfile:file={file} ./app",
+                "Open MPI 5": f"mpirun -np {ranks} --map-by rankfile:file={named} ./app{opened}",
             }
         case "slurm":
             return {
@@ -175,10 +177,15 @@ def _commands(placement: "Placement", format: Format, path: str) -> dict[str, st
             }
         case "cray":
             each = min(nodes_per_server(topology) * topology.slots, ranks)
+            # srun ignores --ntasks-per-node unless all nodes are full, and planes need whole nodes.
+            filling = (
+                f"--exclusive --distribution=plane={each}"
+                if ranks % each
+                else f"--ntasks-per-node={each} --distribution=block"
+            )
             return {
                 "Cray MPICH": f"MPICH_RANK_REORDER_METHOD=3 MPICH_RANK_REORDER_FILE={file}"
-                f" srun -N {-(-ranks // each)} -n {ranks} --ntasks-per-node={each}"
-                f" --distribution={'block' if ranks % each == 0 else 'block,Pack'} ./app"
+                f" srun -N {-(-ranks // each)} -n {ranks} {filling} ./app"
             }
         case "devices":
             load = f"order = json.load(open({path!r}))"

@@ -20,10 +20,12 @@ from . import lookup
 from .hosts import names_in, server_names
 from .launchers import DEVICES_VERSION, Format, format_named, nodes_per_server
 from .placement import Placement
+from .table import order_of
 
 _HEAD_BYTES = 1 << 14
 _ENTRY = re.compile(
-    r"rank\s+([0-9]{1,9})\s*=\s*(?:\S+@)?([^\s=]+)(?:\s+slots?\s*=\s*(\S[^=]*))?", re.IGNORECASE
+    r"rank\s+([0-9]{1,9})\s*=\s*(?:\S+@)?([^\s=]+)(?:\s+slots?\s*=\s*(\S[^=]*(?<![-,:;])))?",
+    re.IGNORECASE,
 )
 _COMMENT = re.compile(r"(?:#|//)[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _CORES = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
@@ -93,7 +95,7 @@ def _rank_order(topology: Topology, text: str, allocation: Any) -> Placement:
     listed = ",".join(re.sub(r"[ \t]*-[ \t]*", "-", text).replace(",", " ").split())
     if not re.fullmatch(r"[-0-9,]+", listed):
         raise UsageError("a rank order holds only ranks and ranges of them, such as 0,2,4-7")
-    slots = _places_of(np.array(hostlist.expand(f"[{listed}]"), np.int64))
+    slots = order_of(np.array(hostlist.expand(f"[{listed}]"), np.int64))
     nodes = np.sort(lookup.allocated(topology, allocation))
     return Placement(
         topology,
@@ -112,22 +114,12 @@ def _rankfile(text: str) -> tuple[Array, Array | None]:
                 f"line {number}, {line.strip()[:80]!r}, is not like 'rank 0=tux01 slot=3'. Mend it."
             )
     ranks, names, cores = np.array(entries, object).T
-    order = _places_of(ranks.astype(np.int64))
+    order = order_of(ranks.astype(np.int64))
     spans = [(int(it[1]), int(it[2] or it[1])) for it in map(_CORES.fullmatch, cores[order]) if it]
     if len(spans) < len(order):
         return names[order], None
     first, last = np.array(spans).T
     return names[order], first // max((last - first).max() + 1, 1)
-
-
-def _places_of(ranks: Array) -> Array:
-    """Return where each rank comes in a list of them all."""
-    if (missing := np.setdiff1d(np.arange(len(ranks)), ranks)).size:
-        raise UsageError(
-            f"it must list the ranks 0 to {len(ranks) - 1} once each, but rank {missing[0]} is"
-            " missing. Add it, and remove any that is there twice."
-        )
-    return np.argsort(ranks)
 
 
 def _on_hosts(

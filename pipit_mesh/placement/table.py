@@ -30,7 +30,7 @@ def in_rank_order(frame: pd.DataFrame) -> Array:
     if str(frame.index.name).lower() in rank_names:
         frame = frame.reset_index()
     if ranks := [name for name in frame if str(name).lower() in rank_names]:
-        frame = frame.drop(columns=ranks).iloc[_order_of(frame[ranks[0]].to_numpy())]
+        frame = frame.drop(columns=ranks).iloc[order_of(frame[ranks[0]].to_numpy())]
     numbered = sorted(frame.filter(regex=r"^Coordinate \d+$"), key=lambda it: int(str(it)[11:]))
     if not numbered and "Node" in frame:
         raise UsageError("this table gives nodes, not coordinates: use Placement(topology, Node)")
@@ -50,7 +50,7 @@ def read_placement(topology: Topology, path: str | os.PathLike[str]) -> Placemen
     table = read_table(Path(path), _COLUMNS | axes, ["Rank"])
     found = table.rows.column_names
     try:
-        order = _order_of(table.whole_numbers("Rank"))
+        order = order_of(table.whole_numbers("Rank"))
         if "Node" in found and not table.texts("Node").to_pandas().str.match("[A-Za-z]").all():
             return Placement(topology, table.whole_numbers("Node")[order])
         if coordinates := [name for name in axes if name in found]:
@@ -86,13 +86,14 @@ def _on_devices(topology: Topology, hosts: Array, devices: Array) -> Placement:
     return placement
 
 
-def _order_of(ranks: Array) -> Array:
+def order_of(ranks: Array) -> Array:
+    """Return where each rank comes in a list of them all."""
     if not len(ranks):
         raise UsageError("the table has no rows: give one for each rank")
     order = pd.Index(ranks).drop_duplicates().get_indexer(pd.RangeIndex(len(ranks)))
     if order.min() < 0:
         raise UsageError(
-            f"{len(ranks):,} rows must list the ranks 0 to {len(ranks) - 1} once each, but rank"
+            f"{len(ranks):,} entries must list the ranks 0 to {len(ranks) - 1} once each, but rank"
             f" {order.argmin()} is missing. Add it, and remove any that is there twice."
         )
     return order

@@ -22,6 +22,8 @@ from .graph import Graph
 _SETTING = re.compile(r"""\s*(\w+)\s*=\s*("[^"]*"|(?:\[[^\[\]]*\]|\S)+)""")
 _MOST_LEVELS = 16
 _KEYS = ("switchname", "nodes", "switches", "linkspeed")
+_YAML = re.compile(r"^(?:---|-\s+topology\s*:)", re.MULTILINE)
+_ASK_SLURM = "Run 'scontrol show topology > topology.conf' on the cluster, and give that file."
 _EXAMPLE = "SwitchName=s0 Nodes=tux[0-3] or SwitchName=top Switches=s[0-1]"
 
 
@@ -85,10 +87,13 @@ class SwitchTree(Graph):
 
 
 def _children_in(text: str) -> dict[str, list[str]]:
+    if _YAML.search(text):
+        raise UsageError(f"Slurm's topology.yaml is not read. {_ASK_SLURM}")
     children: dict[str, list[str]] = {}
     inner: dict[str, int] = {}
     hosts, room, held = set(), hostlist.MOST_NAMES, ""
-    for number, typed in enumerate([*text.splitlines(), ""], 1):
+    lines = text.splitlines()
+    for number, typed in enumerate([*lines, ""], 1):
         line, held = held + typed.partition("#")[0].rstrip(), ""
         if line.endswith("\\"):
             held = line[:-1]
@@ -97,6 +102,9 @@ def _children_in(text: str) -> dict[str, list[str]]:
                 settings = _settings_in(line)
                 if (switch := settings["switchname"]) in children:
                     raise UsageError(f"switch {switch!r} is defined twice: merge its lines")
+                is_last = number == len(lines) and not text.endswith("\n")
+                if is_last and not settings.keys() & {"nodes", "switches"}:
+                    raise UsageError(f"it breaks off after {line[:80]!r}. Copy the file again.")
                 nodes = hostlist.expand(settings.get("nodes", ""), room)
                 switches = hostlist.expand(settings.get("switches", ""), room - len(nodes))
             except UsageError as error:
@@ -112,7 +120,8 @@ def _children_in(text: str) -> dict[str, list[str]]:
         )
     if both := hosts & set(children):
         raise UsageError(f"{min(both)!r} names both a node and a switch: rename the switch")
-    return children
+    # Slurm allows a switch with nothing below it, for nodes that join later.
+    return {name: below for name, below in children.items() if below or name in inner}
 
 
 def _settings_in(line: str) -> dict[str, str]:
@@ -124,10 +133,11 @@ def _settings_in(line: str) -> dict[str, str]:
             "blocks and rings do not say how nodes are wired. Give a file of the tree plugin,"
             f" with lines like {_EXAMPLE}."
         )
+    if line.lower().split()[:1] == ["include"]:
+        raise UsageError(f"included files are not read. {_ASK_SLURM}")
     # `scontrol show topology` adds Level, and lists all the nodes below an inner switch too.
     if settings.pop("level", None) and "switches" in settings:
         settings.pop("nodes", None)
-    has_children = "nodes" in settings or "switches" in settings
-    if line[at:] or "switchname" not in settings or not has_children or set(settings) - set(_KEYS):
+    if line[at:] or "switchname" not in settings or set(settings) - set(_KEYS):
         raise UsageError(f"{line.strip()[:80]!r} is not like {_EXAMPLE}")
     return settings
