@@ -178,7 +178,7 @@ def test_every_cut_of_a_paraver_trace_is_noticed(paraver):
     assert found(pm.Trace.from_mpi(paraver, salvage=True), "damaged-files") == 1
     paraver.write_text(PRV)
     paraver.with_suffix(".row").write_text("LEVEL NODE SIZE 2\nalpha\nbe")
-    with pytest.raises(pm.DamagedTraceError, match="run.row is truncated"):
+    with pytest.raises(pm.DamagedTraceError, match=r"run\.row is truncated"):
         pm.Trace.from_mpi(paraver)
 
 

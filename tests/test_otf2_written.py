@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import pipit_mesh as pm
 
 from .archives import NO_ROOT, WORLD, Archive, operation
-from .conftest import found, pairs
+from .conftest import DATA, found, pairs
 
 
 def read(archive, **options):
@@ -107,9 +107,10 @@ def test_neighbourhood_collectives_follow_the_cartesian_topology(tmp_path):
     run.define("CartTopology", 0, "line", line, [0])
     for rank in range(3):
         run.define("CartCoordinate", 0, rank, [rank])
+        size = 16 if rank == 0 else 8  # the ends of the line have one neighbour
         for time, group in ((0, line), (20, graph)):
             run.add(rank, time, "Enter", "MPI_Neighbor_allgather")
-            run.collective(rank, time + 1, "allgather", 16, 16, communicator=group)
+            run.collective(rank, time + 1, "allgather", size, size, communicator=group)
             run.add(rank, time + 9, "Leave", "MPI_Neighbor_allgather")
     with pytest.warns(pm.MissingTrafficWarning, match="3 neighbourhood collectives"):
         trace = read(run)
@@ -323,3 +324,62 @@ def test_non_blocking_collectives_are_numbered_as_they_began(tmp_path):
         ["barrier", 1, 10, 15],
         ["barrier", 1, 11, 16],
     ]
+
+
+@pytest.mark.parametrize("ranks", [3, 4, 7, 9])
+@pytest.mark.parametrize("own", [0, 1], ids=["in place", "normal"])
+def test_scorep_scans_give_one_block_on_every_rank(tmp_path, ranks, own):
+    run = Archive(tmp_path, ranks)
+    for rank in range(ranks):
+        run.collective(rank, 0, "scan", (ranks - rank - 1 + own) * 4, (rank + own) * 4)
+    assert set(read(run).collectives["Bytes In"]) == {4}
+
+
+def test_scorep_7_leaves_one_element_out_of_an_in_place_reduce_scatter(tmp_path):
+    run = Archive(tmp_path, 3, creator="Score-P 7.1")
+    for rank, block in enumerate([24, 48, 72]):
+        run.collective(rank, 0, "reduce_scatter", 144 - 8, 2 * block)
+    sizes = read(run).collectives[["Bytes In", "Bytes Out"]].values.tolist()
+    assert sizes == [[144, 24], [144, 48], [144, 72]]
+
+
+@pytest.mark.parametrize(
+    "name", ["MPI_Psend_init", "MPI_Scan_init", "MPI_Neighbor_alltoall_init", "MPI_Bcast_c"]
+)
+def test_the_calls_of_mpi_4_that_leave_no_record_are_reported(tmp_path, name):
+    run = Archive(tmp_path, 2)
+    run.add(0, 1, "Enter", name)
+    run.add(0, 2, "Leave", name)
+    with pytest.warns(pm.MissingTrafficWarning, match=f"1 {name} calls"):
+        read(run)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_sides_of_eztraces_inter_communicator_are_paired():
+    path = DATA / "otf2/sides-5"
+    trace = pm.Trace.from_otf2(path)
+    expected = [[0, 1, 7, 1], [0, 4, 100, 1], [2, 3, 7, 1], [3, 0, 30, 1]]
+    assert pairs(trace.traffic("p2p")) == expected
+    assert trace.messages["Receive Time (ns)"].notna().all()
+    assert (
+        pairs(sum(pm.read_traffic(path, kind="p2p", processes=it) for it in range(5))) == expected
+    )
+    broadcast = trace.filter(region="MPI_Bcast").traffic()
+    assert pairs(broadcast) == [[1, 2, 16, 1], [1, 3, 16, 1], [1, 4, 16, 1]]
+
+
+def test_eztraces_sides_are_not_counted_among_three_groups(tmp_path):
+    run = Archive(tmp_path, 6, creator="EZTrace")
+    for first in (0, 2, 4):
+        made = []
+        for time, name in enumerate(["MPI_Comm_split", "MPI_Intercomm_create", "MPI_Cart_create"]):
+            region = 10 * first + time
+            traits = c.REGION_ROLE_FUNCTION, c.PARADIGM_USER, c.REGION_FLAG_NONE
+            run.define("Region", region, name, name, "", *traits, "", 0, 0)
+            made.append(run.communicator([first, first + 1]))
+            run.add(first, time, "Enter", region)
+            run.add(first, time, "Leave", region)
+        for size, communicator in zip((1, 10, 100), made, strict=True):
+            run.add(first, 9, "MpiSend", 1, communicator, 0, size)
+    with pytest.warns(pm.MissingTrafficWarning, match="3 sends have no valid receiver"):
+        assert pairs(read(run).traffic()) == [[it, it + 1, 101, 2] for it in (0, 2, 4)]

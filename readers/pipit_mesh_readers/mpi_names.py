@@ -12,7 +12,6 @@ _MOVES_DATA = (
     rf"{PLAIN_SEND}|i?sendrecv(?:_replace)?|r?put|r?get|r?(?:get_)?accumulate"
     r"|fetch_and_op|compare_and_swap|start(?:all)?"
     rf"|i?(?:{_COLLECTIVE})|(?:{_COLLECTIVE}|psend)_init"
-    r"|intercomm_create"
 )
 # C, large counts, Fortran and signatures: MPI_Send, MPI_Send_c, mpi_send_, int MPI_Send(void*, ...)
 _CALL = re.compile(rf"(?:int )?mpi_({_MOVES_DATA})(?:_c)?_*(?: ?\(.*)?", re.IGNORECASE)

@@ -9,12 +9,13 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
-from ..arrays import one_of, ranges
+from ..arrays import Array, one_of
 from ..assembly import MOST_RANKS, absent_ranks, job_of, reading_of
 from ..diagnostics import Diagnostic, damaged
 from ..errors import TraceError
-from ..numbers import numbers_by_line
+from ..numbers import Lines, numbers_by_line
 from ..selection import Processes
 from ..sources import Paths, content_of, files_of, source_name, unpacked_suffix
 from ..tables import SIZE_CLASSES, TOTALS, Progress, Reading, Tables, table
@@ -92,22 +93,15 @@ def read(
             f"{source_name(paths)} names rank {world - 1:,}, past the limit of {MOST_RANKS:,}."
         )
 
-    is_get, with_sizes = kinds[rows] == _GET, rows[lines.counts[rows] > _FIELDS]
+    is_get = kinds[rows] == _GET
     sender, receiver = np.where(is_get, (peer, own), (own, peer)).astype(np.int32)
-    counts = lines.numbers[
-        ranges(lines.offsets[with_sizes] + _FIELDS, np.full(len(with_sizes), _CLASSES))
-    ]
-    place, size_class = np.nonzero(counts.reshape(-1, _CLASSES)[:, :63] > 0)
-    senders = lines.field(with_sizes[place], 0).astype(np.int32)
     mixed = (
         "ranks' collectives are counted among their messages; record with pml_monitoring_enable 2"
     )
     is_mixed = ranks.has_collectives and not (kinds == _INTERNAL).any()
     tables = Tables(
         totals=table(TOTALS, sender, receiver, size, messages, kinds[rows] == _INTERNAL),
-        size_classes=table(
-            SIZE_CLASSES, senders, size_class.astype(np.int8), counts[place * _CLASSES + size_class]
-        ),
+        size_classes=_size_classes(lines, rows),
         diagnostics=(
             *found,
             absent_ranks(~np.isin(np.arange(world), list(present))),
@@ -117,6 +111,18 @@ def read(
     communicators.sort(key=lambda it: it[0] != "MPI_COMM_WORLD")
     job = job_of(source_name(paths), [None] * world, communicators, has_times=False)
     return reading_of(job, tables, processes)
+
+
+def _size_classes(lines: Lines, rows: Array) -> pa.Table:
+    """Return the bins of the rows' histograms that are not empty."""
+    is_row = np.zeros(len(lines.starts), bool)
+    is_row[rows] = True
+    places = np.flatnonzero(lines.numbers)
+    line = np.searchsorted(lines.offsets, places, side="right") - 1
+    size_class = places - lines.offsets[line] - _FIELDS
+    kept = is_row[line] & (size_class >= 0) & (size_class < 63)
+    senders, classes = lines.field(line[kept], 0).astype(np.int32), size_class[kept].astype(np.int8)
+    return table(SIZE_CLASSES, senders, classes, lines.numbers[places[kept]])
 
 
 class _Ranks:

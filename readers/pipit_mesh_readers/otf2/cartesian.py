@@ -71,7 +71,7 @@ class Topologies:
         return {}
 
     def with_neighbours(self, records: pa.Table) -> tuple[pa.Table, list[Diagnostic]]:
-        """Give neighbourhood collectives their shares. Score-P counts two neighbours per axis."""
+        """Give neighbourhood collectives their shares. Score-P counts none past an edge."""
         is_unknown = column(records, "Variant") == Variant.neighbourhood
         if not is_unknown.any():
             return records, []
@@ -88,7 +88,8 @@ class Topologies:
                 wider = max(found.shape[1] - peers.shape[1], 0)
                 peers = np.pad(peers, ((0, 0), (0, wider)), constant_values=NONE)
                 peers[rows, : found.shape[1]] = found
-                each[rows], is_known[rows] = sent[rows] // found.shape[1], True
+                neighbours = np.maximum((found != NONE).sum(axis=1), 1)
+                each[rows], is_known[rows] = sent[rows] // neighbours, True
         own_buffer[is_known & is_allgather] = each[is_known & is_allgather]
         counts = (peers != NONE).sum(axis=1)
         shares = shares_of(

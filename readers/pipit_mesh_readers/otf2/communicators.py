@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Array, one_of
+from ..diagnostics import Diagnostic
 from ..jit import compiled_loop
 from ..tables import COMMUNICATORS, NONE, Groups, table
-from . import lookup
+from . import eztrace, lookup
 from .definitions import Definitions
 from .records import Record
 from .world import World
@@ -19,7 +20,8 @@ NOBODY = -2
 
 _LISTING = _otf2.GROUP_TYPE_COMM_LOCATIONS.value
 _WINDOW, _SECOND_GROUP = 1 << 32, 1 << 62
-_ROOT_IS_SELF = -2
+_ROOT_IS_SELF = (-2, -2)
+_MPI_ROOT = (-4, -3)  # in Open MPI and in MPICH; EZTrace writes these, not OTF2's constant
 # For each side of a communicator: the group that its records' ranks index, and its peers' number.
 _ROUTE = np.dtype(
     [("counted_in", "i4", 2), ("peers", "i4", 2), ("is_inter", "?"), ("is_device", "?")], align=True
@@ -35,6 +37,13 @@ _ADDRESSED = (
 _PARADIGMS = _otf2.Paradigm._names
 _THREADING = {"MEASUREMENT_SYSTEM", "OPENMP", "PTHREAD", "WINTHREAD", "QTTHREAD", "MTAPI"}
 _DEVICES = {"CUDA", "HIP", "OPENCL", "OPENACC", "OPENMP_TARGET", "KOKKOS"}
+_UNKNOWN_SIDES = Diagnostic(
+    "inter-communicators-unknown",
+    0,
+    "ranks made inter-communicators, whose other sides EZTrace does not record, so their traffic is"
+    " not counted; record with Score-P",
+    True,
+)
 
 
 class Addresses(NamedTuple):
@@ -47,6 +56,8 @@ class Addresses(NamedTuple):
     members: Array
     first_self: int
     """Rank r's self-like communicators are all communicator `first_self + r`."""
+    own_root: tuple[int, int]
+    """What a rank writes when it is itself the root on an inter-communicator."""
 
 
 class Communicators:
@@ -66,14 +77,22 @@ class Communicators:
         self._ids: dict[int, int] = {}
         self._rows: list[tuple[str, str, int, int]] = []
         routes, selves = [], []
-        for row in sorted((definitions.by_id("Comm") | definitions.by_id("InterComm")).values()):
+        defined = definitions.by_id("Comm") | definitions.by_id("InterComm")
+        facing, unknown, unexplained = eztrace.inter_communicators(definitions, world)
+        self.diagnostic = _UNKNOWN_SIDES._replace(times=unexplained)
+        for row in sorted(defined.values()):
             group = self._groups.get(row.group)
-            if group is None or _PARADIGMS.get(group.paradigm) in _THREADING:
+            if group is None or _PARADIGMS.get(group.paradigm) in _THREADING or row.id in unknown:
                 continue
-            if group.type == _otf2.GROUP_TYPE_COMM_SELF.value and not _is_inter(row):
+            other = defined[facing[row.id]] if row.id in facing else None
+            other_group = other.group if other else getattr(row, "other_group", None)
+            if other and other.id in self._ids:
+                self._ids[row.id] = self._ids[other.id]
+            elif group.type == _otf2.GROUP_TYPE_COMM_SELF.value and other_group is None:
                 selves.append(row.id)
             else:
-                routes.append(self._add(row, _PARADIGMS.get(group.paradigm, "UNKNOWN")))
+                library = _PARADIGMS.get(group.paradigm, "UNKNOWN")
+                routes.append(self._add(row, other_group, library))
 
         first_self = len(routes)
         if selves:
@@ -91,7 +110,11 @@ class Communicators:
             COMMUNICATORS, *([row[field] for row in self._rows] for field in range(4))
         )
         self.addresses = Addresses(
-            lookup.table_of(self._ids), np.array(routes, _ROUTE), *self.groups, first_self
+            lookup.table_of(self._ids),
+            np.array(routes, _ROUTE),
+            *self.groups,
+            first_self,
+            _MPI_ROOT if facing else _ROOT_IS_SELF,
         )
 
     def find(self, communicator: int) -> tuple[int, Array]:
@@ -101,14 +124,14 @@ class Communicators:
             self._rows[number][2]
         ]
 
-    def _add(self, row: Any, library: str) -> tuple[Any, ...]:
+    def _add(self, row: Any, other_group: int | None, library: str) -> tuple[Any, ...]:
         number = self._ids[row.id] = len(self._rows)
         members, counted_in = self._resolve(row.group)
         others, others_counted_in = (
-            self._resolve(row.other_group) if _is_inter(row) else (NONE,) * 2
+            (NONE,) * 2 if other_group is None else self._resolve(other_group)
         )
         self._rows.append((self._definitions.text(row.name), library, members, others))
-        if not _is_inter(row):
+        if other_group is None:
             return counted_in, len(self._lists[members]), False, library in _DEVICES
         for rank in self._lists[others][self._lists[others] >= 0].tolist():
             self._ids[_SECOND_GROUP | number << 32 | rank] = 1
@@ -140,17 +163,13 @@ class Communicators:
         return np.array([self._world.rank_of.get(it, NONE) for it in locations.tolist()], np.int32)
 
 
-def _is_inter(row: Any) -> bool:
-    return hasattr(row, "other_group")
-
-
 @compiled_loop
 def resolve_peers(details: Array, addresses: Addresses) -> None:
     """Replace ids by communicator numbers, and peers and roots by world ranks.
 
     A collective's `tag` becomes the size of the group that it exchanges data with.
     """
-    ids, routes, offsets, members, first_self = addresses
+    ids, routes, offsets, members, first_self, own_root = addresses
     for detail in details:
         kind, process, local = detail["kind"], detail["process"], detail["peer"]
         if not _ADDRESSED[kind]:
@@ -167,7 +186,7 @@ def resolve_peers(details: Array, addresses: Addresses) -> None:
             if 0 <= local < offsets[group + 1] - offsets[group]:
                 peer = members[offsets[group] + local]
         if _COLLECTIVE[kind]:
-            peer = process if local == _ROOT_IS_SELF else peer
+            peer = process if local == own_root[0] or local == own_root[1] else peer
             detail["tag"] = 0 if number == NONE else routes[number]["peers"][side]
         elif local == -1 or local == -2:  # MPI_PROC_NULL in MPICH and in Open MPI
             peer = NOBODY

@@ -13,6 +13,7 @@ from ..arrays import Array
 from ..diagnostics import Diagnostic
 from ..jit import compiled_loop
 from ..tables import Operation, Variant, column, with_column
+from ..uneven_calls import Calls
 from .definitions import Definitions
 
 _IN_PLACE = Diagnostic(
@@ -72,25 +73,26 @@ def settled_together(records: pa.Table, sizes: Array) -> tuple[pa.Table, Diagnos
     In an allgatherv or a reduce_scatter, every member must come to the same whole vector.
     `sizes` has each communicator's number of members.
     """
-    operation, communicator = column(records, "Operation"), column(records, "Communicator")
+    operation = column(records, "Operation")
     gathers = operation == Operation.allgather
     applies = gathers | (operation == Operation.reduce_scatter)
     sent, received = column(records, "Recorded Sent"), column(records, "Recorded Received")
     copies, rest = np.where(gathers, sent, received), np.where(gathers, received, sent)
-    keys = column(records, "Call") * len(sizes) + communicator
-    _, first, call = np.unique(keys, return_index=True, return_inverse=True)
-    n = sizes[communicator]
+    first, call, n, is_complete = calls = Calls.of(records, sizes)
 
     def reading(divisor: Array, is_in_place: bool) -> tuple[Array, Array, Array]:
         block, remainder = np.divmod(copies, divisor)
         whole = rest + block * is_in_place
-        is_short = (np.bincount(call)[call] == n) & (np.bincount(call, block)[call] != whole)
+        is_short = is_complete & (calls.total(block) != whole)
         misfits = np.bincount(call, (remainder != 0) | (whole != whole[first][call]) | is_short)
         return block, whole, misfits[call] == 0
 
     normal, in_place = reading(n, False), reading(np.maximum(n - 1, 1), True)
     block, whole, _ = np.where(normal[2], normal, in_place)
-    is_settled = applies & (normal[2] != in_place[2])
+    # Before version 8, an in-place reduce_scatter left out one element, not the rank's block.
+    is_old = ~gathers & is_complete & ~normal[2] & ~in_place[2]
+    whole = np.where(is_old, calls.total(block), whole)
+    is_settled = applies & ((normal[2] != in_place[2]) | is_old)
     for name, values in (("Bytes In", (block, whole)), ("Bytes Out", (whole, block))):
         settled = np.where(is_settled, np.where(gathers, *values), column(records, name))
         records = with_column(records, name, settled)
@@ -112,8 +114,8 @@ def _buffer_sizes(rows: Recorded, multiplied: Array, bytes_in: Array, bytes_out:
         if multiplied[row]:
             others = n if rows.is_inter[row] else max(n - 1, 1)
             if operation == Operation.scan:
-                block = _scan_block(sent, received, n, rows.is_exscan[row])
-                guesses += _fits_both(sent + received, n + 1, n - 1) and not rows.is_exscan[row]
+                block, guessed = _scan_block(sent, received, n, rows.is_exscan[row])
+                guesses += guessed
             else:
                 block, guessed = _scorep_block(operation, sent, received, n, others, is_root)
                 guesses += guessed and not is_uneven
@@ -179,10 +181,14 @@ def _scorep_block(
 
 
 @compiled_loop
-def _scan_block(sent: int, received: int, n: int, is_exclusive: bool) -> int:
-    total = sent + received
-    in_place = is_exclusive or received == 0 or sent == 0 or total % (n + 1) != 0
-    return total // (max(n - 1, 1) if in_place else n + 1)
+def _scan_block(sent: int, received: int, n: int, is_exclusive: bool) -> tuple[int, bool]:
+    """Both sizes are whole blocks: n + 1 in all, or n - 1 in place."""
+    normal, spare = divmod(sent + received, n + 1)
+    in_place = (sent + received) // max(n - 1, 1)
+    if is_exclusive or min(sent, received, normal) == 0 or spare or received % normal:
+        return in_place, False
+    is_guess = sent == received and _fits_both(sent + received, n + 1, n - 1)  # the middle rank
+    return in_place if is_guess and normal % 4 and not in_place % 4 else normal, is_guess
 
 
 @compiled_loop
