@@ -188,7 +188,7 @@ def test_every_cut_of_a_paraver_trace_is_noticed(paraver):
         PRV.replace("900:40000001:0", "900:40000003:0"),  # killed
         PRV.replace(":900_ns", ":9000_ns"),  # filtered
         PRV.replace("900:40000001:0", "800:40000003:0").replace("\nc", "\n#1:CUTTER\nc", 1),
-        "\ufeff" + PRV.replace("\n", "\r\n"),
+        "\ufeff" + PRV.replace("\n", "\r\n") + "  \r\n",
     ],
     ids=["killed", "filtered", "cutter", "windows"],
 )

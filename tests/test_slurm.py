@@ -32,6 +32,7 @@ def test_a_switch_may_wait_for_its_nodes(tmp_path):
     ("text", "message"),
     [
         ("# ours\n- topology: a\n  tree:\n", "topology.yaml is not read. Run 'scontrol show"),
+        ("SwitchName=a Nodes=x\nSwitchName=b,Nodes=y\n", "line 2: .* is not like"),
         ("Include racks.conf\n", "line 1: included files are not read"),
         ("SwitchName=a Nodes=x\nSwitchName=b", "line 2: it breaks off"),
     ],

@@ -138,6 +138,7 @@ def _settings_in(line: str) -> dict[str, str]:
     # `scontrol show topology` adds Level, and lists all the nodes below an inner switch too.
     if settings.pop("level", None) and "switches" in settings:
         settings.pop("nodes", None)
-    if line[at:] or "switchname" not in settings or set(settings) - set(_KEYS):
+    is_named = re.fullmatch(r"[^=]+", settings.get("switchname", ""))
+    if line[at:] or not is_named or set(settings) - set(_KEYS):
         raise UsageError(f"{line.strip()[:80]!r} is not like {_EXAMPLE}")
     return settings

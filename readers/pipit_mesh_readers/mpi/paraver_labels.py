@@ -15,10 +15,10 @@ from ..sources import content_of
 _HEADER = re.compile(r"#Paraver \(.*?\):(\d{1,19})(?:_(ns|us|ms))?:\d+(?:\([\d,]*\))?:\d+:(.*)")
 _APPLICATION = re.compile(r"\d+\(((?:\d{1,6}:\d{1,9},?)+)\)")
 _NANOSECONDS = {"ns": 1, "us": 1000, None: 1000, "ms": 10**6}
-_SECTION = re.compile(r"\n[ \t]*([A-Z_]+)[ \t\r]*(?=\n)")
+_SECTION = re.compile(r"\n[ \t]*([A-Z_]+)[ \t]*(?=\n)")
 _TYPE = re.compile(r"\n[ \t]*\d+[ \t]+(\d{1,19})[ \t]+(.*)")
 _VALUE = re.compile(r"\n[ \t]*(\d{1,20})[ \t]+(.*)")
-_NODES = re.compile(r"^[ \t]*LEVEL NODE SIZE (\d{1,9})[ \t\r]*\n", re.MULTILINE)
+_LEVEL = re.compile(r"^[ \t]*LEVEL (CPU|NODE) SIZE (\d{1,9})[ \t]*\n", re.MULTILINE)
 
 
 class Header(NamedTuple):
@@ -74,12 +74,17 @@ def hosts_of(
 ) -> list[str | None]:
     """Return each rank's host, from the .row beside a trace. Damage is added to `found`."""
     file, names = _beside(path, ".row"), {}
-    if level := _NODES.search(text := _text_of(file)):
-        # Extrae lists the threads after the nodes, so a name that no newline ends is cut.
-        names = dict(enumerate(text[level.end() :].split("\n")[:-1][: int(level[1])], 1))
-        if len(names) < int(level[1]):
-            cause = f"is truncated: it names {len(names):,} of {int(level[1]):,} nodes"
-            found.append(damaged(file, cause, salvage, "the rest have no names"))
+    text = _text_of(file)
+    for level in _LEVEL.finditer(text):
+        # Extrae lists the threads last, so a name here that no newline ends is cut.
+        listed = text[level.end() :].split("\n", size := int(level[2]))[:-1]
+        if len(listed) < size:
+            cause = f"is truncated: it has {len(listed):,} of the {size:,} names of {level[1]}"
+            found.append(damaged(file, cause, salvage, "those were kept"))
+        if level[1] == "NODE":
+            names = dict(enumerate(listed, 1))
+        if names or len(listed) < size:
+            break
     return [names.get(node, "").strip() or None for node in header.nodes.tolist()]
 
 
@@ -88,4 +93,5 @@ def _beside(path: Path, suffix: str) -> Path:
 
 
 def _text_of(file: Path) -> str:
-    return content_of(file).decode("utf-8-sig", "replace") if file.is_file() else ""
+    text = content_of(file).decode("utf-8-sig", "replace") if file.is_file() else ""
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")

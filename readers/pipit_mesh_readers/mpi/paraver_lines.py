@@ -15,7 +15,8 @@ STATE, EVENT, MESSAGE, GLOBAL_OPERATION, COMMUNICATOR, COMMENT = b"1234c#"
 GARBLED = 0
 LARGEST_SIZE = 1 << 48
 
-_IS_UNCHECKED = one_of(GLOBAL_OPERATION, COMMENT, *b"i\r\n")
+_IS_UNCHECKED = one_of(GLOBAL_OPERATION, COMMENT, *b"i")
+_IS_BLANK = one_of(*b" \t\r\n")
 _NEGATIVE_SIZE = re.compile(rb":-(\d{1,10}):-?\d+\s*?\n")
 _MOST_TYPES = 1 << 10
 
@@ -87,6 +88,7 @@ def _check(
             is_sound = count == 8
         else:
             is_sound = _IS_UNCHECKED[kind] or (kind == COMMUNICATOR and count >= 3)
+            is_sound |= _IS_BLANK[kind] and count == 0
         if not is_sound:
             result.kinds[line] = GARBLED
 
