@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pipit_mesh_readers.arrays import Array, stable_order
+from pipit_mesh_readers.arrays import GOLDEN_RATIO, Array, stable_order
 from pipit_mesh_readers.errors import UsageError
 from pipit_mesh_readers.jit import compiled_loop
 
 _ROWS_BEFORE_MERGING = 1 << 20
+_RECENT_BITS = 15
+_AS_THEY_LIE = np.empty(0, np.int64)
 
 
 class Pairs(NamedTuple):
@@ -33,7 +35,8 @@ class Pairs(NamedTuple):
 
 def group_ids(*columns: Array) -> tuple[Array, Array]:
     """Number the distinct rows of integer columns, and return an example of each."""
-    groups, distinct = _factorized(_packed(columns))
+    keys = _packed(columns)
+    groups, distinct = pd.factorize(keys, size_hint=min(len(keys), 1 << 10))
     example = np.empty(len(distinct), np.int64)
     example[groups] = np.arange(len(groups))
     return groups, example
@@ -41,17 +44,8 @@ def group_ids(*columns: Array) -> tuple[Array, Array]:
 
 def summed(pairs: Pairs, ranks: int) -> Pairs:
     """Add up the rows that share their labels, sender and receiver, and sort them by those."""
-    keys = np.multiply(pairs.sender, ranks, dtype=np.int64)
-    keys += pairs.receiver
-    if pairs.labels:
-        keys = _packed([*pairs.labels.values(), keys])
-    # Hashing first leaves only the distinct keys to sort, and most traces repeat a few pairs.
-    groups, distinct = _factorized(keys)
-    totals = np.zeros((3, len(distinct)), np.int64)
-    if not _add_up(groups, pairs.size, pairs.messages, totals):
-        raise too_many_bytes()
-    rows, size, messages = totals[:, stable_order(distinct)]
-    return pairs.take(rows)._replace(size=size.copy(), messages=messages.copy())
+    # Most traces repeat a few pairs, and joining those first leaves little to sort.
+    return _merged(_combined(pairs, _keys(pairs, ranks), _AS_THEY_LIE), ranks)
 
 
 def times(pairs: Pairs, factors: Array) -> Pairs:
@@ -70,8 +64,8 @@ def total_of(parts: Iterable[Pairs], ranks: int, labels: Sequence[str] = ()) -> 
         held.append(summed(part, ranks))
         waiting += len(held[-1].sender)
         if waiting > max(len(held[0].sender), _ROWS_BEFORE_MERGING):
-            held, waiting = [summed(_joined(held), ranks)], 0
-    return summed(_joined(held), ranks)
+            held, waiting = [_merged(_joined(held), ranks)], 0
+    return _merged(_joined(held), ranks)
 
 
 def sum_by(index: Array, values: Array, length: int) -> Array:
@@ -103,12 +97,10 @@ def _packed(columns: Sequence[Array]) -> Array:
     return keys
 
 
-def _factorized(keys: Array) -> tuple[Array, Array]:
-    return pd.factorize(keys, size_hint=min(len(keys), 1 << 10))
-
-
-def _joined(parts: list[Pairs]) -> Pairs:
-    parts = [part for part in parts if len(part.sender)] or parts[:1]
+def _joined(held: list[Pairs]) -> Pairs:
+    """Put the parts end to end, and let go of them."""
+    parts = [part for part in held if len(part.sender)] or held[:1]
+    held.clear()
     sender, receiver, size, messages = (
         np.concatenate(it) for it in list(zip(*parts, strict=True))[:4]
     )
@@ -116,17 +108,54 @@ def _joined(parts: list[Pairs]) -> Pairs:
     return Pairs(sender, receiver, size, messages, labels)
 
 
+def _keys(pairs: Pairs, ranks: int) -> Array:
+    keys: Array = np.multiply(pairs.sender, ranks, dtype=np.int64)
+    keys += pairs.receiver
+    return _packed([*pairs.labels.values(), keys]) if pairs.labels else keys
+
+
+def _merged(pairs: Pairs, ranks: int) -> Pairs:
+    keys = _keys(pairs, ranks)
+    is_sorted = (keys[1:] >= keys[:-1]).all()
+    return _combined(pairs, keys, _AS_THEY_LIE if is_sorted else stable_order(keys))
+
+
+def _combined(pairs: Pairs, keys: Array, order: Array) -> Pairs:
+    """Add each row to a recent one with its key. If `order` sorts the keys, none is missed."""
+    recent = np.zeros(1 << min(len(keys).bit_length() + 1, _RECENT_BITS), np.int64)
+    rows, size, messages = totals = tuple(np.empty(len(keys), np.int64) for _ in range(3))
+    left = _combine(keys, order, pairs.size, pairs.messages, recent, totals)
+    if left < 0:
+        raise too_many_bytes()
+    for values in totals:
+        values.resize(left, refcheck=False)
+    labels = {name: values[rows] for name, values in pairs.labels.items()}
+    return Pairs(pairs.sender[rows], pairs.receiver[rows], size, messages, labels)
+
+
 @compiled_loop
-def _add_up(groups: Array, size: Array, messages: Array, totals: Array) -> bool:
-    """Note a row of each group and sum its values; say whether the grand totals fit."""
-    all_bytes = all_messages = np.uint64(0)
-    for row in range(len(groups)):
-        group = np.uint64(groups[row])
-        totals[0, group] = row
-        totals[1, group] += size[row]
-        totals[2, group] += messages[row]
+def _combine(
+    keys: Array,
+    order: Array,
+    size: Array,
+    messages: Array,
+    recent: Array,
+    totals: tuple[Array, ...],
+) -> int:
+    """Return the number of rows left, or -1 if the grand totals do not fit."""
+    rows, sizes, counts = totals
+    all_bytes = all_messages = left = np.uint64(0)
+    for index in range(len(keys)):
+        row = np.uint64(order[index] if len(order) else index)
+        slot = np.uint64(keys[row]) * GOLDEN_RATIO >> np.uint64(40) & np.uint64(len(recent) - 1)
+        to = np.uint64(recent[slot])
+        if not left or keys[np.uint64(rows[to])] != keys[row]:
+            to, left = left, left + np.uint64(1)
+            recent[slot], rows[to], sizes[to], counts[to] = to, row, 0, 0
+        sizes[to] += size[row]
+        counts[to] += messages[row]
         all_bytes += np.uint64(size[row])
         all_messages += np.uint64(messages[row])
         if (all_bytes | all_messages) >> np.uint64(63):
-            return False
-    return True
+            return -1
+    return int(np.int64(left))
