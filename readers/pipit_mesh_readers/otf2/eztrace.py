@@ -129,7 +129,8 @@ def _entered(definitions: Definitions, world: World, rank: int) -> Array:
     if not len(locations):
         return np.empty(0, np.uint32)
     files = LocationFiles(definitions, locations)
-    records = files.read(np.arange(len(locations)), True, np.zeros(1, bool))[0]
+    (piece,) = files.pieces(np.arange(len(locations)), salvage=True, may_slice=False)
+    records, _ = files.read(piece, True, np.zeros(1, bool))
     enters = np.flatnonzero(records.kinds == Record.Enter)
     return records.regions[enters[records.times[enters].argsort(kind="stable")]].view(np.uint32)
 
