@@ -198,11 +198,11 @@ class _Records:
         for kind in (it for it in _REGIONS if it in self.pairs_of):
             values = pa.array(self.pairs_of[kind].values).dictionary_encode()
             label, known = labels.types.get(kind, f"Type {kind}"), labels.values.get(kind, {})
-            codes = [
+            named = [
                 names.setdefault(known.get(it, f"{label}: {it}"), len(names))
                 for it in values.dictionary.to_pylist()
             ]
-            parts.append((*self.pairs_of[kind], np.array(codes, np.int32)[values.indices]))
+            parts.append((*self.pairs_of[kind], np.array(named, np.int32)[values.indices]))
         lines, values, codes = (np.concatenate(it) for it in zip(*parts, strict=True))
         # On one line, a region ends before the next starts.
         order = np.argsort(2 * lines + (values != 0), kind="stable")
