@@ -94,3 +94,19 @@ def test_counters(run, tmp_path):
 )
 def test_mistakes(run, options, message):
     assert message in run("plot", EXCHANGE, *options.split(), status=1).err
+
+
+def test_the_bytes_that_leave_each_host(run, exchange):
+    def by_host(*options, trace=EXCHANGE):
+        printed = run("summary", trace, "--by", "host", "--csv", *options).out
+        return pd.read_csv(io.StringIO(printed), index_col="Host")
+
+    matrix, rows = exchange.comm_matrix(), by_host("-t", "gpu:2x4")
+    assert rows["Bytes Out"].tolist() == [matrix[:4, 4:].sum(), matrix[4:, :4].sum()]
+    assert rows.loc[0, "Share Out"] == pytest.approx(matrix[:4, 4:].sum() / matrix[:4].sum())
+    assert by_host(trace=DATA / "chrome" / "gloo-calls-4")["Ranks"].tolist() == [4]
+    assert by_host("-t", DATA / "machines" / "topology.conf", "-p", "block").index[0] == "tux00"
+    shown = run("summary", EXCHANGE, "--by", "host", "-t", "gpu:2x4").out
+    assert "Share Out" in shown and "stay on a node" not in shown
+    nameless = DATA / "openmpi" / "exchange-6"
+    assert "--topology gpu:" in run("summary", nameless, "--by", "host", status=1).err

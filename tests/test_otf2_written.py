@@ -381,5 +381,19 @@ def test_eztraces_sides_are_not_counted_among_three_groups(tmp_path):
             run.add(first, time, "Leave", region)
         for size, communicator in zip((1, 10, 100), made, strict=True):
             run.add(first, 9, "MpiSend", 1, communicator, 0, size)
-    with pytest.warns(pm.MissingTrafficWarning, match="3 sends have no valid receiver"):
+    with pytest.warns(pm.MissingTrafficWarning, match="3 ranks made inter-communicators"):
         assert pairs(read(run).traffic()) == [[it, it + 1, 101, 2] for it in (0, 2, 4)]
+
+
+def test_eztraces_calls_in_place_send_what_was_received():
+    trace = pm.Trace.from_otf2(DATA / "otf2/sides-5")
+    for call in ("MPI_Allgatherv", "MPI_Alltoallv"):
+        assert trace.filter(region=call).traffic().total_bytes == 5 * 4 * 8
+    assert found(trace, "guessed-blocks") == 5
+
+
+def test_paused_recording_is_missing_traffic(tmp_path):
+    run = Archive(tmp_path, 2)
+    run.add(0, 1, "MeasurementOnOff", c.MEASUREMENT_OFF)
+    with pytest.warns(pm.MissingTrafficWarning, match="switch recording off"):
+        read(run)

@@ -117,3 +117,19 @@ def test_a_plain_figure_has_room_for_the_drawing_and_its_title():
     figure.canvas.draw()
     assert ax.get_tightbbox().y1 <= figure.bbox.y1 and ax.bbox.height > 0.5 * figure.bbox.height
     assert figure.axes[1].bbox.y1 <= ax.bbox.y1 + 1
+
+
+def test_notes_over_narrow_panels_name_the_ranks_and_stay_apart():
+    traffic = pm.Traffic.from_matrix([[0, 5, 0], [0, 0, 1], [0, 0, 0]])
+    orders = [0, 1, 2], [2, 1, 0], [1, 0, 2]
+    figure = pm.plot_comparison(
+        {str(it): traffic.overlay(pm.Placement("mesh:3x1", it)) for it in orders}
+    )
+    figure.canvas.draw()
+    notes = [it for it in figure.findobj(Text) if it.get_text().startswith("Busiest link")]
+    assert [it.get_text() for it in notes[:2]] == [
+        "Busiest link: node 0 → 1 with 5 B.",
+        "Busiest link: node 2 → 1 (rank 0 → 1) with 5 B.",
+    ]
+    boxes = [it.get_window_extent() for it in notes]
+    assert [it.count_overlaps(boxes) for it in boxes] == [1, 1, 1]

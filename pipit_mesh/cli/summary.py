@@ -3,19 +3,26 @@
 from enum import StrEnum
 from typing import Annotated, cast
 
+import pandas as pd
 from typer import Option
+
+from pipit_mesh_readers.errors import UsageError
 
 from ..options import Output
 from ..overlay import Overlay, tables
-from ..text import counted
+from ..placement.hosts import are_known
+from ..text import counted, percent
+from ..topology import GpuCluster
 from ..traffic import Traffic
 from ..units import format_bytes, format_time
 from . import arguments as arg
 from . import links, machine, printing
 
-Part = StrEnum("Part", "axis communicator algorithm origin")
+Part = StrEnum("Part", "axis communicator algorithm origin host")
 
 _BUSIEST_LINKS = 5
+_HOST_FORMATS: dict[str, printing.Formatter] = {"Share Out": percent}
+_HOST_FORMATS |= dict.fromkeys(["Bytes In", "Bytes Out", "Bytes Inside"], format_bytes)
 
 
 def summary(
@@ -26,7 +33,10 @@ def summary(
     nodes: machine.NodesOption = None,
     by: Annotated[
         Part | None,
-        Option(help="Break bytes and hops down; origin is recorded against modelled."),
+        Option(
+            help="Break bytes and hops down; origin is recorded against modelled, and host tells"
+            " what leaves each."
+        ),
     ] = None,
     count: arg.CountOption = False,
     top: Annotated[
@@ -47,14 +57,17 @@ def summary(
     """
     arg.check_one_format(as_json, as_csv)
     source = arg.Source(trace, kind, algorithm, processes, start, end, salvage)
-    overlay, part = None, cast(tables.Part | None, by.value if by else "axis" if mesh else None)
-    if topology is not None or placement is not None or nodes or part:
+    overlay, heading = None, by.value if by else "axis" if mesh else None
+    part = None if heading == "host" else cast(tables.Part | None, heading)
+    if topology is not None or placement is not None or nodes or mesh or part:
         labels = ["communicator" if by == Part.communicator else "algorithm"] if part else []
         overlay = machine.overlay_of(
             source, machine.arranged(topology, placement, mesh, nodes), labels
         )
     traffic = overlay.traffic if overlay else source.traffic()
     parts = overlay.breakdown(part).reset_index() if overlay and part else None
+    if heading == "host":
+        parts = _by_host(traffic, overlay if topology else None)
     output = arg.output_of(count)
     if as_csv:
         printing.print_csv(
@@ -75,11 +88,28 @@ def summary(
         if overlay:
             _print_network(overlay)
         if parts is not None:
-            printing.print_heading(f"By {part}")
-            printing.print_table(parts, links.FORMATS)
+            printing.print_heading(f"By {heading}")
+            printing.print_table(parts, links.FORMATS | _HOST_FORMATS)
         if traffic.findings:
             printing.print_heading("Diagnostics")
             printing.print_lines((it.code, f"{it.times:,} {it.detail}") for it in traffic.findings)
+
+
+def _by_host(traffic: Traffic, overlay: Overlay | None) -> pd.DataFrame:
+    """Group the ranks by the servers of a network, or else by the trace's own hosts."""
+    if overlay:
+        rows = traffic.io_summary(overlay.placement.hosts[: traffic.ranks])
+        if names := overlay.topology.names:
+            rows = rows.rename(index=names.__getitem__)
+    elif are_known(traffic.hosts):
+        rows = traffic.io_summary("host")
+    else:
+        raise UsageError(
+            "the trace does not name every rank's host. Describe the machine, as in"
+            " --topology gpu:2x8 for 2 servers of 8 GPUs."
+        )
+    rows["Share Out"] = rows["Bytes Out"] / (rows["Bytes Out"] + rows["Bytes Inside"]).clip(1)
+    return rows.rename_axis("Host").reset_index()
 
 
 def _print_processes(traffic: Traffic, output: Output, top: int) -> None:
@@ -99,9 +129,10 @@ def _print_network(overlay: Overlay) -> None:
     lines = [
         ("Hop-bytes", format_bytes(overlay.hop_bytes)),
         ("Hops per byte", f"{overlay.hops_per_byte:.2f}"),
-        ("Bytes that stay on a node", f"{overlay.on_node_share:.1%}"),
         ("In use", f"{figures['Links Used']:,} of {counted(figures['Links'], 'link')}"),
     ]
+    if not isinstance(overlay.topology, GpuCluster):  # where "node" would be taken for a server
+        lines.insert(2, ("Bytes that stay on a node", f"{overlay.on_node_share:.1%}"))
     if (leaving := figures.get("Off-Server Bytes")) is not None:
         share = leaving / max(traffic.total_bytes, 1)
         lines.append(("Bytes that leave a server", f"{format_bytes(leaving)} ({share:.1%})"))

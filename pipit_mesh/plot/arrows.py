@@ -13,7 +13,7 @@ from matplotlib.path import Path
 from pipit_mesh_readers.arrays import Array
 
 from ..topology import Grid
-from . import discs, style
+from . import discs, geometry, style
 from .drawing import Colours, Legend, Loads, glow_behind, legend_of_links
 from .planes import Planes
 
@@ -47,10 +47,7 @@ class Arrows:
         self.corner = np.array([-margin, -margin - self._heading])
         self.extent = planes.extent - 1 + margin - self.corner
 
-        self._headings = np.zeros((len(grid.shape), 2))
-        self._headings[in_plane] = [(0, 1), (1, 0)][-len(in_plane) :]
-        for axis, angle in zip(planes.between[::-1], np.radians(_STUB_DEGREES), strict=False):
-            self._headings[axis] = np.cos(angle), -np.sin(angle)
+        self._headings = geometry.axis_headings(grid, planes, _STUB_DEGREES)
         self._ghosts = np.empty((0, 2)), np.empty(0, np.int32)
 
     def fit_in(self, inches: Array) -> bool:
@@ -90,16 +87,13 @@ class Arrows:
         return legend
 
     def _draw_links(self, ax: Axes, loads: Array, colours: ScalarMappable, unit: float) -> None:
-        (source, target), columns = self._grid.links, self._grid.link_columns()
-        heading = self._headings[columns["Axis"]] * columns["Direction"][:, None]
-        start, end = self._planes.places[source], self._planes.places[target]
-        is_stub = np.isin(columns["Axis"], self._planes.between)
-        leaves = ~is_stub & ~np.isclose(start + heading, end).all(axis=1)
-        self._ghosts = (start + _TO_GHOST * heading)[leaves], target[leaves]
+        ways = geometry.ways_of(self._grid, self._planes, self._planes.places, self._headings)
+        start, end, heading, is_stub, leaves = ways
+        self._ghosts = (start + _TO_GHOST * heading)[leaves], self._grid.links.target[leaves]
 
         # A link that leaves the edge is drawn twice: going out, and coming in on the far side.
         reach = np.select([is_stub, leaves], [_STUB, _TO_GHOST - _GHOST_RADIUS], 1 - _RADIUS)
-        lane = _right_of(heading) * np.where(is_stub, 0, _LANE)[:, None]
+        lane = ways.lanes(_LANE)
         tails = [start + _RADIUS * heading + lane, (end - reach[:, None] * heading + lane)[leaves]]
         tips = [start + reach[:, None] * heading + lane, (end - _RADIUS * heading + lane)[leaves]]
         tail, tip = np.concatenate(tails), np.concatenate(tips)
@@ -134,14 +128,10 @@ def _sample(heading: Array) -> Line2D:
     return Line2D([], [], ls="", marker=marker, ms=12, mfc=style.FAINT, mew=0)
 
 
-def _right_of(headings: Array) -> Array:
-    return headings[:, ::-1] * (-1, 1)
-
-
 def _arrows(tails: Array, tips: Array, has_two_barbs: Array) -> Array:
     """Return outlines. An arrow beside its opposite has a barb on its outer side only."""
     heading = (tips - tails) / np.linalg.norm(tips - tails, axis=1, keepdims=True)
-    neck, side = tips - _HEAD * heading, _right_of(heading) * _WIDTH / 2
+    neck, side = tips - _HEAD * heading, geometry.right_of(heading) * _WIDTH / 2
     two = has_two_barbs[:, None]
     point = tips - side * ~two
     inner_barb = neck - side * np.where(two, 2.2, 1)

@@ -23,9 +23,11 @@ if TYPE_CHECKING:
 def plot_side_by_side(overlays: Mapping[str, "Overlay"], look: Look, title: str | None) -> Figure:
     """Draw each overlay under its name, all on one colour scale."""
     loads = [loads_of(overlay, look.measure) for overlay in overlays.values()]
-    sheet = Sheet(loads, look, panels=len(loads), heading_lines=3)
-    for panel, (name, overlay) in enumerate(overlays.items()):
-        sheet.draw_panel(panel, loads[panel], name, [figures(overlay), busiest(loads[panel], look)])
+    notes = [[figures(it), busiest(loads[n], look)] for n, it in enumerate(overlays.values())]
+    letters = max(len(line) for lines in notes for line in lines)
+    sheet = Sheet(loads, look, panels=len(loads), heading_lines=3, heading_letters=letters)
+    for panel, name in enumerate(overlays):
+        sheet.draw_panel(panel, loads[panel], name, notes[panel])
     networks = ", ".join(dict.fromkeys(short_name(it.topology) for it in loads))
     lines = [*_traffic_lines(overlays), sheet.key()]
     findings = [finding for overlay in overlays.values() for finding in overlay.traffic.findings]

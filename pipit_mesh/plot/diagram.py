@@ -11,8 +11,8 @@ from matplotlib.patches import Patch
 from pipit_mesh_readers.arrays import Array, run_starts
 
 from ..text import counted, printable
-from ..topology import Dragonfly, GpuCluster, Graph, Switched, SwitchTree
-from . import discs, shapes, style
+from ..topology import Dragonfly, GpuCluster, Switched
+from . import discs, geometry, style
 from .drawing import Colours, Legend, Loads, glow_behind, legend_of_links
 
 _RADIUS, _SWITCH_FILL, _PLATE = 0.36, "#4a5568", "#edf1f5"
@@ -26,21 +26,16 @@ class Diagram:
 
     def __init__(self, network: Switched, shown: Array) -> None:
         self._network, self._shown = network, shown
-        self._is_layered = False
+        self._is_layered = geometry.is_layered(network)
         # Many discs would hide the links.
         self.shown_on_nodes: tuple[str, ...] = ("sent",) if shown.sum() <= _MOST_DISCS else ()
         self._names = _names_of(network, np.flatnonzero(shown))
         self._longest = max(
             (len(it) for n, it in self._names.items() if n < network.size), default=0
         )
-        if isinstance(network, Dragonfly):
-            self._shape = shapes.in_circle(network)
-        elif isinstance(network, Graph) and not isinstance(network, SwitchTree):
-            self._shape = shapes.of_graph(network)
-        else:
-            self._shape, self._is_layered = shapes.in_levels(network, shown), True
+        self._shape = geometry.shape_of(network, shown)
         places = self._shape.places[shown]
-        self._links = np.flatnonzero(shown[network.links.source] & shown[network.links.target])
+        self._links = geometry.links_among(network, shown)
         self._halves = self._halves_of(self._links)
 
         everything = np.concatenate([places, self._halves[:, -1]])
@@ -82,7 +77,7 @@ class Diagram:
                 _SWITCH_FILL, _SWITCH_FILL, "s"
             )
         if isinstance(network, GpuCluster):
-            legend["server"] = self._draw_servers(ax, network, nodes)
+            legend["server"] = self._draw_servers(ax, network)
         points = float(np.clip(unit * max(1.1 * self.extent.max(), 17), 5, 9))
         for x, y, text in self._shape.captions:
             side_of = "right" if self._is_layered else "center"
@@ -90,14 +85,11 @@ class Diagram:
         self._write_names(ax, min(points, 60 * unit), unit, side)
         return legend
 
-    def _draw_servers(self, ax: Axes, cluster: GpuCluster, gpus: Array) -> Patch:
+    def _draw_servers(self, ax: Axes, cluster: GpuCluster) -> Patch:
         """Put a plate behind each server's GPUs, cards and NVLink switch."""
-        x = self._shape.places[gpus, 0]
-        starts = run_starts(cluster.servers[gpus])
-        left, right = np.minimum.reduceat(x, starts) - 0.6, np.maximum.reduceat(x, starts) + 0.6
-        heights = self._shape.places[self._shown & (cluster.levels <= 1), 1]
-        spans = list(zip(left, right - left, strict=True))
-        ax.broken_barh(spans, (heights.min() - 0.55, np.ptp(heights) + 1.1), color=_PLATE, zorder=0)
+        plates = geometry.server_plates(cluster, self._shape.places, self._shown, 0.55)
+        spans, (top, height) = plates[:, ::2].tolist(), plates[0, 1::2]
+        ax.broken_barh(spans, (top, height), color=_PLATE, zorder=0)
         return Patch(color=_PLATE)
 
     def _halves_of(self, links: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from ..text import counted
@@ -90,7 +91,18 @@ def busiest(loads: Loads, look: Look, what: str = "") -> str:
     rates = network.bandwidths
     is_busiest = look.measure == "time" or rates is None or rates.min() == rates.max()
     what = what or ("Busiest link" if is_busiest else f"Most {style.NOUNS[look.measure].lower()}")
-    return f"{what}: {network.name_of(source)} → {to} with {amount(loads.links[link], look)}."
+    ends = f"{network.name_of(source)} → {to}{_as_ranks(loads, source, target)}"
+    return f"{what}: {ends} with {amount(loads.links[link], look)}."
+
+
+def _as_ranks(loads: Loads, *ends: int) -> str:
+    """The picture labels a node by its rank, so say that too where the two differ."""
+    if loads.nodes_of_ranks is None:
+        return ""
+    held = [np.flatnonzero(loads.nodes_of_ranks == it).tolist() for it in ends]
+    if any(len(it) != 1 for it in held) or held == [[it] for it in ends]:
+        return ""
+    return f" (rank {held[0][0]} → {held[1][0]})"
 
 
 def amount(value: float, look: Look) -> str:

@@ -10,8 +10,8 @@ from pipit_mesh_readers.diagnostics import Diagnostic
 from pipit_mesh_readers.errors import UsageError
 
 from ..text import printable
-from ..topology import Dragonfly, Graph, Grid, Switched, SwitchTree, Topology
-from . import style
+from ..topology import Grid, Switched, Topology
+from . import geometry, style
 from .arrows import Arrows
 from .diagram import Diagram
 from .drawing import MARKED, Colours, Drawing, Legend, Loads
@@ -26,7 +26,7 @@ _SMALLEST_SHEET = np.array([6.8, 2.2])
 _ROOM_FOR_ALL = np.array([7.5, 4.5])
 _MARGINS = np.array([2.3, 1.9])
 _LARGEST_UNIT, _LARGEST_DIAGRAM_UNIT = 0.85, 0.6
-_GUTTERS, _LINE_INCHES = np.array([0.4, 0.15]), 0.15
+_GUTTERS, _LINE_INCHES, _LETTER_INCHES = np.array([0.4, 0.15]), 0.15, 0.068
 _MOST_IDLE_NODES, _MOST_NODES, _MOST_LINKS = 128, 320, 6000
 
 
@@ -44,6 +44,7 @@ class Sheet:
         *,
         panels: int = 1,
         heading_lines: int = 0,
+        heading_letters: int = 0,
         footer_inches: float = 0,
     ) -> None:
         if panels > MOST_PANELS:
@@ -74,11 +75,13 @@ class Sheet:
             cell = room / (columns, -(-panels // columns)) - spacing
             return float(min(*(cell / extent), largest if ax is None else np.inf))
 
+        least_width = heading_letters * _LETTER_INCHES
+        most_columns = min(panels, max(int(room[0] / least_width), 1)) if least_width else panels
         self._columns = max(
-            range(panels, 0, -1), key=lambda it: unit_with(it) * (1 - 0.1 * bool(panels % it))
+            range(most_columns, 0, -1), key=lambda it: unit_with(it) * (1 - 0.1 * bool(panels % it))
         )
         self._cell = extent * max(unit_with(self._columns), 0.3 / extent.max())
-        self._pitch = self._cell + spacing
+        self._pitch = np.maximum(self._cell + spacing, (least_width, 0))
         used = self._pitch * (self._columns, -(-panels // self._columns)) + (0, footer_inches)
         self.inches = np.maximum(used, _SMALLEST_SHEET if ax is None else 0)
         self._origin = (self.inches - used) / 2
@@ -204,23 +207,11 @@ def _drawing_for(
     if not isinstance(network, Switched):
         raise UsageError(f"there is no picture of {network}: use the overlay's links table")
     shown = np.ones(network.size + network.switches, bool)
-    if isinstance(network, Graph) and not isinstance(network, SwitchTree):
+    if geometry.is_free_graph(network):
         return Diagram(network, shown)
-    if network.size > _MOST_IDLE_NODES and not isinstance(network, Dragonfly):
-        shown = _in_use(network, loads)
-    links = np.count_nonzero(shown[network.links.source] & shown[network.links.target])
+    if network.size > _MOST_IDLE_NODES and geometry.is_layered(network):
+        held = [it.nodes_of_ranks for it in loads if it.nodes_of_ranks is not None]
+        shown = geometry.in_use(network, held, [it.links for it in loads])
+    links = len(geometry.links_among(network, shown))
     is_small = 0 < np.count_nonzero(shown[: network.size]) <= _MOST_NODES and links <= _MOST_LINKS
     return Diagram(network, shown) if is_small else TierMaps(network)
-
-
-def _in_use(network: Switched, loads: Sequence[Loads]) -> Array:
-    """Mark the nodes with ranks and their switches, and both ends of every link with a load."""
-    used = np.zeros(network.size + network.switches, bool)
-    source, target = network.links
-    for it in loads:
-        if it.nodes_of_ranks is not None:
-            used[it.nodes_of_ranks] = True
-    used[target[used[source]]] = True
-    for it in loads:
-        used[source[it.links != 0]] = used[target[it.links != 0]] = True
-    return used

@@ -10,7 +10,6 @@ from ..jit import compiled_loop
 from ..mpi_names import PLAIN_SEND, calls_that_move_data
 from ..tables import EventType
 from .decode import Records
-from .definitions import Definitions
 
 _IGNORED, _WATCHED, _NEIGHBOUR = range(3)
 
@@ -18,8 +17,7 @@ _IGNORED, _WATCHED, _NEIGHBOUR = range(3)
 class MpiCalls:
     """Watches the MPI calls that move data, over all the batches of a read."""
 
-    def __init__(self, definitions: Definitions, names: list[str]) -> None:
-        self._from_eztrace = definitions.from_eztrace
+    def __init__(self, names: list[str]) -> None:
         self._names = names
         self._calls = calls_that_move_data(names)
         self._roles = np.zeros(len(names), np.int8)
@@ -40,15 +38,8 @@ class MpiCalls:
         found = []
         for code, call in self._calls.items():
             calls, recorded = tally[code]
-            if call == "intercomm_create":
-                if self._from_eztrace:
-                    detail = (
-                        "inter-communicators were made, but EZTrace records only their local"
-                        " group, so their messages go to the wrong rank; record with Score-P"
-                    )
-                    found.append(Diagnostic("inter-communicators-unknown", calls, detail, True))
             # APEX writes a send's record outside its call.
-            elif not recorded and not (may_have_sends and re.fullmatch(PLAIN_SEND, call)):
+            if not recorded and not (may_have_sends and re.fullmatch(PLAIN_SEND, call)):
                 detail = (
                     f"{self._names[code]} calls have no message records, so their bytes are not"
                     " counted; a current Score-P records more"

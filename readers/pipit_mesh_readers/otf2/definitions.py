@@ -87,17 +87,8 @@ class Definitions:
         """Return the error for a fault in the definitions."""
         return DamagedTraceError(self.archive.definitions, cause, NO_SALVAGE)
 
-    @cached_property
-    def _strings(self) -> dict[int, bytes]:
-        return dict(self["String"])
-
-    def _read(self) -> None:
-        path = self.archive.definitions
-        (verdict,) = framing.survey([str(path)], self.archive.definition_chunk_size).verdicts
-        if verdict["state"] != framing.WHOLE:
-            raise self.damage(framing.cause(path, verdict))
-
-        collectors = {kind: _collector(kind, rows.append) for kind, rows in self._rows.items()}
+    def call_back(self, collectors: dict[str, Any]) -> tuple[bool, int]:
+        """Read the file through a C callback for each kind; say if that went well, and how far."""
         with opened(self.archive.anchor) as handle:
             if not handle:
                 raise DamagedTraceError(self.archive.anchor, "is garbled", NO_SALVAGE)
@@ -109,8 +100,22 @@ class Definitions:
             call("GlobalDefReaderCallbacks_Delete", callbacks, returns=None)
             count = ctypes.c_uint64()
             status = call("Reader_ReadAllGlobalDefinitions", handle, reader, ctypes.byref(count))
-        if status or count.value != verdict["records"]:
-            raise self.damage(f"is garbled at definition {count.value + 1:,}")
+        return not status, count.value
+
+    @cached_property
+    def _strings(self) -> dict[int, bytes]:
+        return dict(self["String"])
+
+    def _read(self) -> None:
+        path = self.archive.definitions
+        (verdict,) = framing.survey([str(path)], self.archive.definition_chunk_size).verdicts
+        if verdict["state"] != framing.WHOLE:
+            raise self.damage(framing.cause(path, verdict))
+
+        collectors = {kind: _collector(kind, rows.append) for kind, rows in self._rows.items()}
+        is_sound, count = self.call_back(collectors)
+        if not is_sound or count != verdict["records"]:
+            raise self.damage(f"is garbled at definition {count + 1:,}")
 
 
 def _collector(kind: str, keep: Callable[[Any], None]) -> Any:

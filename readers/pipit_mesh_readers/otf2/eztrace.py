@@ -16,7 +16,6 @@ import numpy as np
 from ..arrays import Array
 from .definitions import Definitions
 from .files import LocationFiles
-from .library import call, opened
 from .records import Record
 from .world import World
 
@@ -112,14 +111,7 @@ def _in_order(definitions: Definitions) -> list[tuple[int, int]]:
         return 0
 
     callbacks = {kind: _TAKES_ID(partial(note, kind == "Region")) for kind in ("Region", "Comm")}
-    with opened(definitions.archive.anchor) as handle:
-        reader = call("Reader_GetGlobalDefReader", handle, returns=ctypes.c_void_p)
-        table = call("GlobalDefReaderCallbacks_New", returns=ctypes.c_void_p)
-        for kind, callback in callbacks.items():
-            call(f"GlobalDefReaderCallbacks_Set{kind}Callback", table, callback)
-        call("Reader_RegisterGlobalDefCallbacks", handle, reader, table, None)
-        call("GlobalDefReaderCallbacks_Delete", table, returns=None)
-        call("Reader_ReadAllGlobalDefinitions", handle, reader, ctypes.byref(ctypes.c_uint64()))
+    definitions.call_back(callbacks)
     return found
 
 

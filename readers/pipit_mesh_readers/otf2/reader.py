@@ -30,6 +30,7 @@ from ..tables import (
     moved,
     table,
 )
+from ..uneven_calls import without_ignored_sizes
 from . import requests, slices
 from .archive import Archive, find_archive
 from .callbacks import KEPT
@@ -91,11 +92,11 @@ class _Reader:
         self._files = LocationFiles(definitions, world.locations)
         self._salvage, self._with_events = salvage, with_events
         self._names = EventNames(definitions)
-        self._calls = MpiCalls(definitions, self._names.names)
+        self._calls = MpiCalls(self._names.names)
         self._counters = Counters(definitions)
         communicators = Communicators(definitions, world)
         self._topologies = Topologies(definitions, communicators)
-        self._addresses = communicators.addresses
+        self._addresses, self._unknown_sides = communicators.addresses, communicators.diagnostic
         self._rules = Rules(
             self._addresses.routes["is_device"].copy(),
             self._files.absent_ranks(world.size, salvage),
@@ -126,6 +127,7 @@ class _Reader:
             absent_ranks(self._rules.is_absent),
             UNSENT_MESSAGES._replace(times=max(receives - sends, 0) if wanted.all() else 0),
             self._world.diagnostic,
+            self._unknown_sides,
             *self._calls.unrecorded(calls, may_have_sends=bool(sends or not wanted.all())),
         ]
         yield Tables(diagnostics=merged(found))
@@ -142,8 +144,9 @@ class _Reader:
             parts.append(tables.collectives.filter(_is_uneven(tables)))
             found += [it for it in tables.diagnostics if it.code == "damaged-files"]
         records = pa.concat_tables(parts)
-        if self._definitions.from_scorep:
-            records, guesses = settled_together(records, np.maximum(np.diff(offsets)[groups], 1))
+        if self._definitions.from_scorep or self._definitions.from_eztrace:
+            settle = settled_together if self._definitions.from_scorep else without_ignored_sizes
+            records, guesses = settle(records, np.maximum(np.diff(offsets)[groups], 1))
             found.append(guesses)
         own, others = records.slice(0, len(uneven)), records.slice(len(uneven))
         return Tables(collectives=own, other_members=others, diagnostics=merged(found))
@@ -259,5 +262,6 @@ def _not_kept(counts: Array, cancelled: int) -> list[Diagnostic]:
             "recording-paused",
             counts[Record.MeasurementOnOff],
             "records switch recording off or on; what was sent in between is not in the trace",
+            True,
         ),
     ]
