@@ -16,7 +16,7 @@ from ..traffic import Traffic
 from ..traffic.choice import Algorithms, Origin
 from ..traffic.model import Model, Sends, needs_other_members
 from ..traffic.pairs import Pairs, group_ids, times, total_of
-from ..traffic.provenance import Provenance
+from ..traffic.provenance import Provenance, labelled
 from ..traffic.traffic import label_names
 from .histogram import bin_of
 from .spreading import portion, spread
@@ -66,15 +66,7 @@ def traffic_of(
                 model, pa.concat_tables(uneven), pa.concat_tables(others), edges
             )
 
-    def labelled() -> Iterator[Pairs]:
-        for pairs, origin in parts():
-            if rows := len(pairs.sender):
-                known = {"Algorithm": np.broadcast_to(np.int8(origin), rows), **pairs.labels}
-                yield pairs._replace(labels={name: known[name] for name in labels})
-                if origin != Origin.recorded:
-                    modelled[origin.name] += int(pairs.size.sum())
-
-    pairs = total_of(labelled(), job.size, labels)
+    pairs = total_of(labelled(parts(), labels, modelled), job.size, labels)
     provenance = Provenance(0, dict(modelled), merged(findings), hosts, edges, job.selection)
     return Traffic(pairs, job.size, provenance)
 

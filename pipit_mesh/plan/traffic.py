@@ -28,12 +28,11 @@ from ..options import Kind, check_choice
 from ..traffic import Traffic
 from ..traffic.choice import Algorithms, Origin, overrides
 from ..traffic.model import Model
-from ..traffic.pairs import Pairs, sum_by, times
-from ..traffic.provenance import Provenance
+from ..traffic.pairs import Pairs, sum_by, times, total_of
+from ..traffic.provenance import Provenance, labelled
 from ..traffic.traffic import label_names
 from .devices import Subgraph, grouped
 from .sharding import Axes, Sharding
-from .tally import Tally
 from .transfers import Move, check_pairs, is_even_alltoall
 
 Library: TypeAlias = Literal["nccl", "rccl", "xccl", "gloo", "mpi"]
@@ -69,17 +68,12 @@ def traffic_of(
             "a plan's traffic can be labelled only by algorithm. For each mesh axis, use"
             " plan.overlay(topology).breakdown('axis')."
         )
-    tally, modelled = Tally(ranks), Counter[str]()
+    modelled = Counter[str]()
     hosts = np.zeros(ranks, np.int32) if servers is None else servers
     calls = [it for it in _calls(schedule) if not _is_listed(it.move)] if kind != "p2p" else []
-    for pairs, origin in chain(
-        _listed(schedule, kind), _modelled(calls, algorithms, library, hosts)
-    ):
-        if origin != Origin.recorded and len(pairs.size):
-            modelled[origin.name] += int(pairs.size.sum())
-        tally.add(pairs, int(origin) if labels else 0)
-    provenance = Provenance(modelled_bytes=dict(modelled), is_planned=True)
-    return Traffic(tally.total("Algorithm" if labels else None), ranks, provenance)
+    parts = chain(_listed(schedule, kind), _modelled(calls, algorithms, library, hosts))
+    pairs = total_of(labelled(parts, labels, modelled), ranks, labels, check_pairs)
+    return Traffic(pairs, ranks, Provenance(modelled_bytes=dict(modelled), is_planned=True))
 
 
 def collectives_frame(schedule: Schedule) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Bytes and messages by pair of ranks, and how rows of them add up."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -11,7 +11,8 @@ from pipit_mesh_readers.arrays import GOLDEN_RATIO, Array, stable_order
 from pipit_mesh_readers.errors import UsageError
 from pipit_mesh_readers.jit import compiled_loop
 
-_ROWS_BEFORE_MERGING = 1 << 20
+_ROWS_BEFORE_MERGING = 1 << 21
+_FEW_RUNS = 64
 _RECENT_BITS = 15
 _AS_THEY_LIE = np.empty(0, np.int64)
 
@@ -44,8 +45,7 @@ def group_ids(*columns: Array) -> tuple[Array, Array]:
 
 def summed(pairs: Pairs, ranks: int) -> Pairs:
     """Add up the rows that share their labels, sender and receiver, and sort them by those."""
-    # Most traces repeat a few pairs, and joining those first leaves little to sort.
-    return _merged(_combined(pairs, _keys(pairs, ranks), _AS_THEY_LIE), ranks)
+    return total_of([pairs], ranks, list(pairs.labels))
 
 
 def times(pairs: Pairs, factors: Array) -> Pairs:
@@ -55,17 +55,30 @@ def times(pairs: Pairs, factors: Array) -> Pairs:
     return pairs._replace(size=pairs.size * factors, messages=pairs.messages * factors)
 
 
-def total_of(parts: Iterable[Pairs], ranks: int, labels: Sequence[str] = ()) -> Pairs:
-    """Sum many parts, in memory that follows the distinct pairs and not the parts."""
+def total_of(
+    parts: Iterable[Pairs],
+    ranks: int,
+    labels: Sequence[str] = (),
+    check: Callable[[int], object] = lambda rows: None,
+) -> Pairs:
+    """Sum many parts, in memory that follows the distinct pairs. `check` hears their number."""
     nobody, nothing = np.empty(0, np.int32), np.empty(0, np.int64)
     held = [Pairs(nobody, nobody, nothing, nothing, dict.fromkeys(labels, nothing))]
     waiting = 0
+
+    def merge() -> None:
+        held.append(_merged(_joined(held), ranks))
+        check(len(held[0].sender))
+
     for part in parts:
-        held.append(summed(part, ranks))
+        # Most traces repeat a few pairs, and joining those first leaves little to sort.
+        held.append(_combined(part, _keys(part, ranks), _AS_THEY_LIE))
         waiting += len(held[-1].sender)
         if waiting > max(len(held[0].sender), _ROWS_BEFORE_MERGING):
-            held, waiting = [_merged(_joined(held), ranks)], 0
-    return _merged(_joined(held), ranks)
+            merge()
+            waiting = 0
+    merge()
+    return held[0]
 
 
 def sum_by(index: Array, values: Array, length: int) -> Array:
@@ -101,6 +114,8 @@ def _joined(held: list[Pairs]) -> Pairs:
     """Put the parts end to end, and let go of them."""
     parts = [part for part in held if len(part.sender)] or held[:1]
     held.clear()
+    if len(parts) == 1:
+        return parts[0]
     sender, receiver, size, messages = (
         np.concatenate(it) for it in list(zip(*parts, strict=True))[:4]
     )
@@ -116,8 +131,10 @@ def _keys(pairs: Pairs, ranks: int) -> Array:
 
 def _merged(pairs: Pairs, ranks: int) -> Pairs:
     keys = _keys(pairs, ranks)
-    is_sorted = (keys[1:] >= keys[:-1]).all()
-    return _combined(pairs, keys, _AS_THEY_LIE if is_sorted else stable_order(keys))
+    descents = np.count_nonzero(keys[1:] < keys[:-1])
+    # NumPy merges a few sorted runs faster than they can be sorted anew.
+    order = np.argsort(keys, kind="stable") if descents < _FEW_RUNS else stable_order(keys)
+    return _combined(pairs, keys, order)
 
 
 def _combined(pairs: Pairs, keys: Array, order: Array) -> Pairs:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -95,3 +95,15 @@ class Provenance:
     @property
     def _share(self) -> float:
         return sum(self.modelled_bytes.values()) / max(self._base, 1)
+
+
+def labelled(
+    parts: Iterable[tuple[Pairs, Origin]], labels: Sequence[str], modelled: Counter[str]
+) -> Iterator[Pairs]:
+    """Give the parts just these labels, and add each algorithm's bytes to `modelled`."""
+    for pairs, origin in parts:
+        if rows := len(pairs.sender):
+            known = {"Algorithm": np.broadcast_to(np.int8(origin), rows), **pairs.labels}
+            yield pairs._replace(labels={name: known[name] for name in labels})
+            if origin != Origin.recorded:
+                modelled[origin.name] += int(pairs.size.sum())
