@@ -148,6 +148,11 @@ class Trace(TimedTrace):
         """A row for each kind of thing that was dropped, guessed or missing."""
         return diagnostics_frame(self._tables.diagnostics)
 
+    @property
+    def has_times(self) -> bool:
+        """False for a format that only counts traffic, such as Open MPI's counters."""
+        return self._job.has_times
+
     @cached_property
     def span(self) -> tuple[int, int]:
         """The times of the first and the last event, in nanoseconds."""
@@ -321,7 +326,7 @@ class Trace(TimedTrace):
         write_report(self, path, on, **options)
 
     def __repr__(self) -> str:
-        if not self._job.has_times:
+        if not self.has_times:
             return f"<Trace without times: {self.traffic().describe()}>"
         first, last = self.span
         return (

@@ -1,6 +1,5 @@
 """Drive a headless Chromium through the pipe of its DevTools protocol."""
 
-import base64
 import json
 import os
 import select
@@ -85,12 +84,6 @@ class Browser:
         for kind in ("mousePressed", "mouseReleased") * click:
             self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
         return self.evaluate("document.querySelector('#tip:not([hidden])')?.textContent")
-
-    def screenshot(self):
-        """Return the whole page as a PNG."""
-        clip = self.call("Page.getLayoutMetrics")["cssContentSize"] | {"scale": 1}
-        shot = self.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
-        return base64.b64decode(shot["data"])
 
     def close(self):
         self._process.stdin.close()  # which ends it

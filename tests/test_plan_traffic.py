@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from matplotlib import pyplot
 
 import pipit_mesh as pm
-from pipit_mesh.plan import tally
+from pipit_mesh.traffic import pairs as sums
 from pipit_mesh.traffic.pairs import Pairs
 
 from .conftest import DATA
@@ -99,15 +99,15 @@ def test_a_notebook_shows_the_heaviest_pairs(exchange):
 
 
 @given(st.lists(st.lists(st.tuples(*[st.integers(0, 4)] * 3), max_size=9), max_size=6))
-def test_a_tally_adds_up_however_often_it_merges(parts):
-    with patch.object(tally, "_ROWS_BEFORE_MERGING", 4):
-        counter, wanted = tally.Tally(5), {}
+def test_pairs_add_up_however_often_they_are_merged(parts):
+    given, wanted = [], {}
     for number, rows in enumerate(parts):
         sender, receiver, size = np.array(rows, int).reshape(-1, 3).T
-        counter.add(Pairs(sender, receiver, size, size + 1), number % 2)
+        given.append(Pairs(sender, receiver, size, size + 1, {"Odd": 0 * size + number % 2}))
         for a, b, size in rows:
             wanted.setdefault((number % 2, a, b), []).append(size)
-    total = counter.total("Odd")
+    with patch.object(sums, "_ROWS_BEFORE_MERGING", 4):
+        total = sums.total_of(given, 5, ["Odd"])
     assert list(zip(total.labels["Odd"], *total[:4], strict=True)) == [
         (*key, sum(sizes), sum(sizes) + len(sizes)) for key, sizes in sorted(wanted.items())
     ]

@@ -62,13 +62,10 @@ def _sorted(times: Array, first: Array, beyond: Array) -> tuple[Array, Array]:
     return rows[order], threads[order]
 
 
-@compiled_loop
+@compiled
 def _find_bounds(times: Array, cuts: Array, bounds: Array) -> None:
     """Find each thread's first row at or after each cut."""
     for thread in range(bounds.shape[1]):
         for cut in range(len(cuts)):
             low, high = bounds[cut, thread], bounds[-1, thread]
-            while low < high:
-                middle = (low + high) // 2
-                low, high = (middle + 1, high) if times[middle] < cuts[cut] else (low, middle)
-            bounds[cut + 1, thread] = low
+            bounds[cut + 1, thread] = low + np.searchsorted(times[low:high], cuts[cut])

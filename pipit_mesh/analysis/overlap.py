@@ -79,10 +79,10 @@ def _spans(timing: Timing) -> Iterator[tuple[_Spans, Array]]:
         _COMPUTES,
     ).astype(np.int8)
     kernel_does = np.where(is_gpu_housekeeping(whole.names), np.int8(_OTHER), does)
-    has_operators, running = whole.in_categories("cpu_op").any(), _collectives(timing)
+    has_operators, running = bool(whole.in_categories("cpu_op").any()), _collectives(timing)
 
     def of_block(block: tuple[Array, Array]) -> tuple[_Spans, Array]:
-        threads, held = np.transpose(block)
+        threads, held = np.transpose(block).tolist()
         calls, records = whole.of_threads(*threads), slice(*np.searchsorted(running[0], held))
         on_gpu = (column(calls.threads, "Kind") == ThreadKind.gpu)[calls.thread]
         is_note = calls.in_categories(*_ANNOTATIONS)

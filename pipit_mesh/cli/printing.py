@@ -3,9 +3,10 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from rich import box
 from rich.console import Console
@@ -18,6 +19,8 @@ from ..traffic import Traffic
 from ..units import format_bytes
 
 Formatter = Callable[[Any], str]
+
+_ROWS_AT_A_TIME = 1 << 14
 
 
 def console() -> Console:
@@ -84,15 +87,33 @@ def totals_of(traffic: Traffic) -> dict[str, Any]:
 
 def print_document(document: Mapping[str, Any]) -> None:
     """Print JSON in which a frame becomes a list of rows."""
-    print(json.dumps(document, default=_plain))
+    print("{", end="")
+    for place, (key, value) in enumerate(document.items()):
+        print(", " * bool(place), json.dumps(key), ": ", sep="", end="")
+        sys.stdout.writelines(_json_of(value))
+    print("}")
 
 
-def _plain(value: "pd.DataFrame | pd.Series[Any]") -> Any:
+def _json_of(value: Any) -> Iterator[str]:
+    """A table goes out in parts, since as Python's objects it is many times its size."""
+    if not isinstance(value, pd.DataFrame):
+        yield json.dumps(value, default=_plain)
+        return
+    yield "["
+    for first in range(0, len(value), _ROWS_AT_A_TIME):
+        rows = json.dumps(value.iloc[first : first + _ROWS_AT_A_TIME], default=_plain)
+        yield ", " * bool(first) + rows[1:-1]
+    yield "]"
+
+
+def _plain(value: "pd.DataFrame | pd.Series[Any] | np.generic") -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
     if isinstance(value, pd.Series):
         return value.rename(_json_key).to_dict()
-    return (
-        value.astype(object).where(value.notna(), None).rename(columns=_json_key).to_dict("records")
-    )
+    keys = [_json_key(it) for it in value.columns]
+    columns = (it.astype(object).where(it.notna(), None).tolist() for _, it in value.items())
+    return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def _json_key(name: Any) -> str:

@@ -95,7 +95,7 @@ def check_request(path: str | os.PathLike[str], effort: float, seed: int) -> Non
 def _facts(trace: "Trace", overlay: Overlay, on: Where) -> dict[str, str]:
     traffic = overlay.traffic
     facts = {"Ranks": number(traffic.ranks)}
-    if trace._job.has_times:
+    if trace.has_times:
         facts["Duration"] = format_time(trace.span[1] - trace.span[0])
         facts["Events"] = number(int(trace.threads["Events"].sum()))
     if traffic.total_messages:

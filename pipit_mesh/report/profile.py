@@ -24,7 +24,7 @@ _FORMATS |= {"On rank": str, "Calls": number}
 def profile_section(trace: "Trace") -> Section:
     """Show the functions that take the most time, in all and over time."""
     title = "Where the time goes"
-    if not trace._job.has_times:
+    if not trace.has_times:
         return Section("Profile", title, NO_TIMES)
     sums = trace.flat_profile(["time.exc", "calls"], per_process=True)
     total = int(sums["time.exc"].sum())

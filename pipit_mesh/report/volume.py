@@ -62,7 +62,7 @@ def volume_section(trace: "Trace", traffic: Traffic, kind: Kind, algorithms: Alg
     if not traffic.total_messages:
         return Section("Over time", title, "There are no messages to count.")
     blocks, lead = [], "The trace has totals but no times, so it cannot tell when they were sent."
-    if trace._job.has_times:
+    if trace.has_times:
         kinds: dict[str, Kind] = {"Recorded messages": "p2p", "Modelled collectives": "collective"}
         found = {
             name: trace.comm_over_time(bins=BINS, kind=it, algorithms=algorithms)

@@ -27,7 +27,7 @@ _FORMATS |= {"Rank": str, "Waits for": str, "Waits": number}
 def waits_section(trace: "Trace") -> Section:
     """Show who waits, where, for whom, and the critical path."""
     title = "Who waits for whom"
-    if not trace._job.has_times:
+    if not trace.has_times:
         return Section("Waiting", title, NO_TIMES)
     waits, threads = trace.waits(), trace.threads
     # After a filter only some ranks' waits count, but any rank may have caused them.

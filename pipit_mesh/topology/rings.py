@@ -11,7 +11,7 @@ from ..traffic.pairs import Pairs
 
 # A rank's place along the axis. A pair moves on the line that is the sum of its two shares.
 LEG = np.dtype([("place", "i4"), ("line_as_sender", "i4"), ("line_as_receiver", "i4")])
-UP, DOWN = 0, 1
+UP = 0  # and down is 1
 
 
 class Ring(NamedTuple):

@@ -79,7 +79,7 @@ def radix_order(keys: Array, order: Array, spare: Array) -> Array:
 
 
 @compiled
-def _by_digit(words: Array, shift: int, width: int, result: Array) -> None:
+def _by_digit(words: Array, shift: np.uint64, width: int, result: Array) -> None:
     starts, mask = np.zeros(1 << width, np.uint64), np.uint64((1 << width) - 1)
     for word in words:
         starts[word >> shift & mask] += np.uint64(1)

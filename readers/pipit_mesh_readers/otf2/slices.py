@@ -32,7 +32,8 @@ def set_aside(records: Records) -> Records:
     events = details["event"].copy()
     details["event"] = np.arange(len(events))
     lengths = np.diff(np.searchsorted(events, offsets_of(records.lengths)))
-    return Records(*(it[events] for it in records[:3]), details, lengths)
+    times, kinds, regions = (it[events] for it in records[:3])
+    return Records(times, kinds, regions, details, lengths)
 
 
 def joined(parts: list[Records]) -> Records:
