@@ -113,10 +113,11 @@ class Traffic:
                 f"a dense matrix of {self.ranks:,} ranks takes {format_bytes(8 * self.ranks**2)}:"
                 " use Traffic.sparse() or Traffic.to_frame()"
             )
-        cells = self.pairs.sender.astype(np.int64) * self.ranks + self.pairs.receiver
+        whole = self.unlabelled()
+        cells = whole.pairs.sender.astype(np.int64) * self.ranks + whole.pairs.receiver
         is_sparse = len(cells) * _CELLS_PER_SPARSE_PAIR < self.ranks**2
         totals = (sparse_zeros if is_sparse else np.zeros)(self.ranks**2, np.int64)
-        np.add.at(totals, cells, self._amounts(output))
+        totals[cells] = whole._amounts(output)
         return totals.reshape(self.ranks, self.ranks)
 
     def sparse(self, output: Output = "size") -> "csr_array[np.int64]":

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 
@@ -64,11 +64,15 @@ class Archive:
             anchor = self.anchor
             if files * (sum(declared) - needed.sum()) > _WORTH_A_COPY:
                 with suppress(OSError):  # without a temporary folder it is only slower
-                    copy = Path(cleanup.enter_context(TemporaryDirectory())) / "copy.otf2"
+                    # A folder of its own would take longer to remove than a small trace to read.
+                    copy = cleanup.enter_context(NamedTemporaryFile(suffix=".otf2"))
                     sizes = struct.pack(f"{_byte_order(self.content)}2Q", *needed)
-                    copy.write_bytes(self.content[:12] + sizes + self.content[28:])
-                    copy.with_suffix("").symlink_to(self.folder.absolute())
-                    anchor = copy
+                    copy.write(self.content[:12] + sizes + self.content[28:])
+                    copy.flush()
+                    link = Path(copy.name).with_suffix("")
+                    link.symlink_to(self.folder.absolute())
+                    cleanup.callback(link.unlink)
+                    anchor = Path(copy.name)
             yield anchor
 
 
