@@ -5,12 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipit_mesh_readers.errors import TraceError, UsageError
+from pipit_mesh_readers.footprint import files_behind
 
 from ..output import check_target, replacing, write_csv
-from .listing import files_of
 from .rows import ERROR, TRACE
 
 
@@ -23,7 +24,7 @@ def check_output(output: Path, traces: Iterable[list[str]], other_inputs: list[P
         raise UsageError(f"{output} describes the network or the placement. Choose another name.")
     for path in (path for paths in traces for path in paths):
         with suppress(TraceError, OSError):  # which becomes that trace's row
-            if any(map(output.samefile, files_of([path], frozenset()))):
+            if any(map(output.samefile, files_behind(path))):
                 raise UsageError(
                     f"{output} is one of the traces, or lies in one. Choose another name."
                 )
@@ -45,7 +46,10 @@ def _is_csv(path: Path) -> bool:
 
 def _is_earlier_table(path: Path) -> bool:
     try:
-        names = list(pd.read_csv(path, nrows=0)) if _is_csv(path) else pq.read_schema(path).names
-    except (OSError, ValueError):
+        with path.open("rb") as file:
+            names = (
+                list(pd.read_csv(file, nrows=0)) if _is_csv(path) else pq.read_schema(file).names
+            )
+    except (OSError, ValueError, pa.ArrowException):
         return False
     return [*names[:1], *names[-1:]] == [TRACE, ERROR]

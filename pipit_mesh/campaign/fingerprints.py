@@ -14,9 +14,9 @@ import cloudpickle  # type: ignore[import-untyped]
 
 import pipit_mesh_readers
 from pipit_mesh_readers.errors import UsageError
+from pipit_mesh_readers.footprint import files_behind
 
 from ..workers import packed
-from .listing import files_of
 from .work import Work
 
 _OUR_FOLDERS = Path(__file__).parent.parent, Path(pipit_mesh_readers.__file__).parent
@@ -40,7 +40,7 @@ def of_trace(paths: list[str], work: str, leave_out: frozenset[Path]) -> str:
     """Digest the names, sizes and times of a trace's files, together with a digest of the work."""
     digest = hashlib.sha256(work.encode() + os.fsencode("\0".join(paths)))
     try:
-        for file in files_of(paths, leave_out):
+        for file in files_behind(paths, leave_out):
             status = file.stat()
             digest.update(os.fsencode(f"{file}\0{status.st_size}\0{status.st_mtime_ns}\0"))
     except (OSError, ValueError):  # it matches nothing that was kept, and its worker will say why

@@ -1,5 +1,37 @@
 """The `pipit-mesh` command."""
 
-from .app import main
+import gc
+import os
+import signal
+import sys
 
-__all__ = ["main"]
+_INTERRUPTED = 130
+
+
+def main() -> None:
+    """Run the command that `sys.argv` names. Ctrl-C ends it quietly at any time."""
+    heed = signal.getsignal(signal.SIGINT)
+    if heed is signal.default_int_handler:  # until the imports are done, there is nothing to undo
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Most of a short run is imports, whose objects the collector would search again and again.
+    gc.set_threshold(200_000)
+    from .app import run
+
+    gc.freeze()
+    try:
+        signal.signal(signal.SIGINT, heed)
+        run()
+    except BaseException as ending:
+        if getattr(ending, "code", None) == _INTERRUPTED or _is_interruption(ending):
+            sys.stderr.flush()
+            os._exit(_INTERRUPTED)  # without waiting for a thread that is compiling
+        raise
+    finally:
+        gc.freeze()
+
+
+def _is_interruption(error: BaseException | None) -> bool:
+    """A library that is being imported or compiled may wrap it in an error of its own."""
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__cause__ or error.__context__
+    return error is not None

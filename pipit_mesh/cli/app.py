@@ -1,6 +1,5 @@
 """Start the command line, and turn errors and warnings into plain lines."""
 
-import gc
 import importlib.metadata
 import io
 import os
@@ -21,6 +20,7 @@ from .diff import diff
 from .links import links
 from .matrix import matrix
 from .mesh import mesh
+from .overwriting import CarefulCommand
 from .place import place
 from .plan import plan
 from .plot import plot
@@ -28,8 +28,6 @@ from .profile import profile
 from .report import report
 from .summary import summary
 from .waits import waits
-
-_INTERRUPTED = 130
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -42,7 +40,7 @@ for command in (
     *(summary, matrix, collectives, links, mesh, plot, counters),
     *(profile, waits, report, place, plan, batch, diff, convert),
 ):
-    app.command(no_args_is_help=True)(command)
+    app.command(cls=CarefulCommand, no_args_is_help=True)(command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -68,29 +66,35 @@ def _options(
     """
 
 
-def main() -> None:
+def run() -> None:
     """Run the command that `sys.argv` names."""
-    # Most of a short run is imports, whose objects the collector would search again and again.
-    gc.freeze()
-    gc.set_threshold(200_000)
     warnings.simplefilter("always", MissingTrafficWarning)
     warnings.showwarning = lambda message, *_: _say("warning", message)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
-        app(prog_name="pipit-mesh")
-    except SystemExit as ending:
-        if ending.code == _INTERRUPTED:
-            os._exit(_INTERRUPTED)  # without waiting for a thread that is compiling
-        raise
+        try:
+            app(prog_name="pipit-mesh")
+        finally:
+            _flush()
     except PipitMeshError as error:
         _say("error", error)
-        sys.exit(1)
+    except BrokenPipeError:  # its reader, such as head, has had enough
+        pass
     except OSError as error:
         _say("error", f"{error.filename or 'the output'}: {error.strerror or error}")
-        sys.exit(1)
-    finally:
-        gc.freeze()
+    except MemoryError:
+        _say("error", "the memory ran out. Take fewer ranks with --processes, or a larger machine.")
+    sys.exit(1)
+
+
+def _flush() -> None:
+    """At the interpreter's exit, a failure of this would be a traceback."""
+    try:
+        print(end="", flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
 
 
 def _say(level: str, message: object) -> None:

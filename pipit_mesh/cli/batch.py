@@ -14,6 +14,7 @@ from pipit_mesh_readers.errors import UsageError
 
 from .. import campaign
 from ..campaign.work import Analysis
+from ..options import Kind
 from ..text import counted, printable
 from . import arguments as arg
 from . import machine
@@ -79,7 +80,6 @@ def batch(
         raise UsageError("choose one of --analysis and --function")
     logging.getLogger("distributed.client").disabled = True  # it logs what it also raises
     wishes = topology, placement, mesh, nodes
-    source = arg.Source(output, kind, algorithm, None, None, None, salvage)
     try:
         table = campaign.batch(
             traces,
@@ -91,8 +91,8 @@ def batch(
             split=split,
             timeout=timeout,
             on=machine.arranged(*wishes) if any(wishes) else None,
-            kind=source.kind,
-            algorithms=source.algorithms,
+            kind=cast(Kind, kind.value),
+            algorithms=arg.algorithms_named(algorithm),
             salvage=salvage,
         )
     except KeyboardInterrupt:

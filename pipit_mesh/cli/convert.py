@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Option
 
 from pipit_mesh_readers.errors import UsageError
-from pipit_mesh_readers.sources import named
 
 from ..text import printable
 from . import arguments as arg
@@ -32,8 +31,6 @@ def convert(
     is_parquet = output.suffix.lower() == ".parquet"
     if not (is_parquet or output.name.lower().endswith((".json", ".json.gz"))):
         raise UsageError(f"{output} must end in .parquet, .json or .json.gz")
-    if output.exists() and output.resolve() in (it.resolve() for it in named(trace)):
-        raise UsageError(f"{output} is the trace itself. Choose another name.")
     opened = arg.Source(trace, arg.Kind.all, None, processes, start, end, salvage).trace()
     (opened.to_parquet if is_parquet else opened.to_chrome)(output)
     print(f"Wrote {printable(output)}")

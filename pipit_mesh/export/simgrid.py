@@ -12,7 +12,7 @@ from pipit_mesh_readers.arrays import Array, offsets_of, ranges, stable_order
 from pipit_mesh_readers.errors import UsageError
 
 from ..options import whole_number
-from ..output import replacing_folder
+from ..output import replacing_folder, writing
 from ..placement import Placement, Where
 from ..topology.bandwidth import Bandwidth, rate_of
 from ..topology.routes import routes_between
@@ -78,10 +78,11 @@ def to_simgrid(
 def check_folder(folder: str | os.PathLike[str]) -> None:
     """Refuse to replace anything but an empty folder or an earlier export."""
     path = Path(folder)
-    if not path.exists():
-        return
-    names = {it.name for it in path.iterdir()} if path.is_dir() else None
-    is_ours = names == _FILES and all(it.stem.isdigit() for it in (path / "ranks").iterdir())
+    with writing(folder):
+        if not path.exists():
+            return
+        names = {it.name for it in path.iterdir()} if path.is_dir() else None
+        is_ours = names == _FILES and all(it.stem.isdigit() for it in (path / "ranks").iterdir())
     if not (is_ours or names == set()) or path.resolve() == Path.cwd():
         raise UsageError(f"{folder} is in use, and would be replaced. Name a new folder.")
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from .errors import TraceError
-from .sources import Paths, content_of, named, unpacked_suffix
+from .sources import Paths, content_of, levels_of, named, reading, unpacked_suffix
 from .tables import Reading
 
 MANIFEST = "pipit-mesh.json"
@@ -35,10 +35,7 @@ def reader_for(
     A reader that yields no batches of ranks may leave out the events if they are not wanted.
     """
     path = named(paths)[0]
-    if len(among) == 1:
-        found: str | None = among[0]
-    else:
-        found = _of_folder(path, among) if path.is_dir() else _of_file(path)
+    found = among[0] if len(among) == 1 else _format_of(path, among)
     if found not in among:
         kinds = (
             _KNOWN if among == ALL_FORMATS else "Open MPI monitoring (*.prof) and Paraver (*.prv)"
@@ -46,17 +43,27 @@ def reader_for(
         verb = "holds" if path.is_dir() else "is"
         raise TraceError(f"{path} {verb} no trace that can be read. The formats are {kinds}.")
     read: Callable[..., Reading] = importlib.import_module(f".{found}", __package__).read
+    read = reading(path)(read)
     return partial(read, with_events=with_events) if found == "chrome" else read
 
 
+def suffixes_of(path: Path) -> tuple[str, ...]:
+    """Return the endings of the files that the trace at a path is read from."""
+    found = _format_of(path, ALL_FORMATS) or ""
+    return (".parquet", ".json") if found == "parquet" else _SUFFIXES.get(found, ())
+
+
+def _format_of(path: Path, among: Sequence[str]) -> str | None:
+    return _of_folder(path, among) if path.is_dir() else _of_file(path)
+
+
 def _of_folder(folder: Path, among: Sequence[str]) -> str | None:
-    for pattern in ("*", "*/*"):
-        files = [it for it in folder.glob(pattern) if it.name[0] != "."]
+    for files in levels_of(folder):
         # cProfile's files end in .prof too, but have no rank before that.
         suffixes = {unpacked_suffix(it) for it in files if not _OTHER_PROFILE.search(it.name)}
         for name in among:
             if suffixes & set(_SUFFIXES[name]) or (
-                name == "parquet" and (folder / MANIFEST).exists()
+                name == "parquet" and folder / MANIFEST in files
             ):
                 return name
     return "parquet" if folder.suffix == ".parquet" else None

@@ -2,7 +2,8 @@
 
 import glob
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -31,13 +32,37 @@ def named(paths: Paths) -> list[Path]:
                 f"{item!r} is no path: give a file, a folder, a glob or a list of them"
             )
         path = Path(item)
-        matches = [path] if os.path.exists(path) else sorted(glob.glob(str(path), recursive=True))  # noqa: PTH110, PTH207
-        if not matches:
+        if not (matches := matches_of(str(path))):
+            with reading(path), suppress(FileNotFoundError, NotADirectoryError, ValueError):
+                path.stat()  # it may be there, in a folder that is closed to this user
             raise TraceNotFoundError(f"{path} does not exist. Check the path.")
         found += map(Path, matches)
     if not found:
         raise UsageError("the list of paths is empty")
     return found
+
+
+def matches_of(text: str) -> list[str]:
+    """Expand a glob. The part that exists as it is written, such as `run [2]`, is no pattern."""
+    if os.path.exists(text):  # noqa: PTH110 (which is false for any fault)
+        return [text]
+    folder, pattern = os.path.split(text)
+    while folder != os.path.dirname(folder) and not os.path.isdir(folder):  # noqa: PTH112, PTH120
+        folder, name = os.path.split(folder)
+        pattern = f"{name}{os.sep}{pattern}"
+    return sorted(glob.glob(os.path.join(glob.escape(folder), pattern), recursive=True))  # noqa: PTH118, PTH207
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn the system's complaints into an error that names the input."""
+    try:
+        yield
+    except TraceNotFoundError:
+        raise
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise TraceError(f"{error.filename or path} cannot be read: {cause}.") from error
 
 
 def files_of(paths: Paths, belongs: Callable[[Path], bool], what: str) -> list[Path]:
@@ -53,11 +78,18 @@ def files_of(paths: Paths, belongs: Callable[[Path], bool], what: str) -> list[P
 
 def listed_in(folder: Path, belongs: Callable[[Path], bool]) -> list[Path]:
     """List a folder's files that belong to a format; if it has none, its subfolders' files."""
-    for pattern in ("*", "*/*"):
-        visible = (it for it in folder.glob(pattern) if it.name[0] != "." and it.is_file())
-        if found := sorted(filter(belongs, visible)):
-            return found
+    for visible in levels_of(folder):
+        with reading(folder):
+            if found := sorted(it for it in visible if belongs(it) and it.is_file()):
+                return found
     return []
+
+
+def levels_of(folder: Path) -> Iterator[list[Path]]:
+    """Yield what is in a folder, then what is in its subfolders. Hidden names are left out."""
+    with reading(folder):
+        yield [it for it in folder.iterdir() if it.name[0] != "."]
+        yield list(folder.glob("[!.]*/[!.]*"))
 
 
 def unpacked_suffix(path: Path) -> str:
@@ -84,9 +116,9 @@ def salvaged_content(
     path: Path, salvage: bool, first: int | None = None
 ) -> tuple[bytes, list[Diagnostic]]:
     """Like `content_of`; with `salvage`, a cut compressed file gives its start and a finding."""
-    if not path.is_file():
-        raise TraceError(f"{path} is no regular file. Give the path of one.")
-    try:
+    with reading(path):
+        if not path.is_file():
+            raise TraceError(f"{path} is no regular file. Give the path of one.")
         with path.open("rb") as file:
             size, codec = os.fstat(file.fileno()).st_size, _CODECS.get(file.read(2))
             if codec:
@@ -95,8 +127,6 @@ def salvaged_content(
                 raise _too_large(path, LARGEST_CONTENT)
             file.seek(0)
             return file.read(first), []
-    except OSError as error:
-        raise TraceError(f"{path} cannot be read: {error.strerror}.") from error
 
 
 def _unpacked(
