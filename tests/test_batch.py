@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 
 import pipit_mesh as pm
 from pipit_mesh.campaign import diff, fingerprints
+from pipit_mesh.campaign.checkpoint import Checkpoint
 from pipit_mesh.campaign.rows import joined, rows_of
 from pipit_mesh.campaign.work import Work
 from pipit_mesh.output import write_csv
@@ -149,7 +150,7 @@ def test_only_what_changed_or_was_damaged_is_computed_again(tmp_path):
     again = pm.batch(tmp_path / "**" / "*.*", output=output)
     assert again.attrs == {"Traces": 3, "Reused": 3, "Failed": 0}
     for file in (tmp_path / "all.csv.checkpoint").iterdir():
-        if pd.read_parquet(file)["Bytes"].item() == 1:
+        if Checkpoint(file.parent).get(file.stem).rows["Bytes"].to_pylist() == [1]:
             file.write_bytes(file.read_bytes()[:-9])
     paths[1].write_text("Sender,Receiver,Bytes\n0,1,20\n")
     table = pm.batch(paths, output=output, workers=1)

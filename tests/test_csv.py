@@ -1,6 +1,7 @@
 import pytest
 
 import pipit_mesh as pm
+from pipit_mesh.overlay.counters import read_counters
 
 from .conftest import found, pairs
 
@@ -94,6 +95,8 @@ def test_pipits_events_with_local_ranks(tmp_path):
     [
         (["1,5", "2,250"], [1500, 2250]),
         (["1.5", "2.250"], [1500, 2250]),
+        (["1,234.5", "2,250"], [1_234_500, 2_250_000]),
+        (["2,250", "1.234,5", "1\xa0234\xa0567,25"], [2250, 1_234_500, 1_234_567_250]),
         (["2.250", "1.000.000"], [2_250_000, 10**9]),
     ],
 )
@@ -103,3 +106,25 @@ def test_a_columns_other_cells_show_what_a_mark_means(tmp_path, times, expected)
     assert trace.events["Timestamp (ns)"].tolist() == expected
     with pytest.raises(pm.TraceError, match="thousands"):
         read(tmp_path, f"{head}56.595;Instant;a;0")
+
+
+@pytest.mark.parametrize("last", ["2,0", "2,0,", '2,0,"1,02', '2,"0'])
+def test_a_cut_row_is_refused_or_left_out(tmp_path, last):
+    with pytest.raises(pm.TraceError, match="If the file is cut short, pass salvage"):
+        read(tmp_path, f"Sender,Receiver,Bytes\n0,1,5\n{last}")
+    trace = pm.Trace.read(tmp_path, salvage=True)
+    assert pairs(trace.traffic()) == [[0, 1, 5, 1]] and found(trace, "damaged-files") == 1
+
+
+def test_a_stray_quote_does_not_swallow_the_rows_after_it(tmp_path):
+    rows = 'Sender,Receiver,Bytes,Note\n0,1,5,3" disk\n1,0,6,{}\n2,0,7,c\n'
+    assert read(tmp_path, rows.format('"a\n""b"""')).traffic().total_bytes == 18
+    with pytest.raises(pm.TraceError, match="a quote in line 3 that is never closed"):
+        read(tmp_path, rows.format('"b'))
+
+
+def test_link_counters_keep_small_and_large_values(tmp_path):
+    rows = '0,1,0.00002\n1,0,"1,234.5"\n1,2,3e18\n'
+    (tmp_path / "links.csv").write_text(f"Source,Target,Load\n{rows}")
+    values = read_counters(pm.Mesh((3,)), tmp_path / "links.csv", "Load", ["Source"], ["Target"])
+    assert sorted(values) == [0, 0.00002, 1234.5, 3e18]

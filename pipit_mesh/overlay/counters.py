@@ -45,7 +45,7 @@ def plot_links(
     if isinstance(counters, pd.DataFrame):
         values = on_links(network, counters, value, *ends)
     elif isinstance(counters, str | os.PathLike):
-        values = _read(network, Path(counters), value, *ends)
+        values = read_counters(network, Path(counters), value, *ends)
     else:
         raise UsageError(f"counters are a DataFrame or a path, not a {type(counters).__name__}")
     name = value.lower()
@@ -104,15 +104,18 @@ def _vertices(topology: Topology, columns: pd.DataFrame) -> Array:
     return ids
 
 
-def _read(
+def read_counters(
     topology: Topology, path: Path, value: str, source: list[str], target: list[str]
 ) -> Array:
+    """Do what `on_links` does with a CSV file."""
     from pipit_mesh_readers.delimited import read_table
 
     table = read_table(path, {it: _END_NAMES.get(it, []) for it in (*source, *target, value)})
     frame = pd.DataFrame({it: table.texts(it).to_pandas() for it in (*source, *target)})
     is_whole = value.lower().endswith(("bytes", "packets", "messages", "flits"))
-    frame[value] = table.whole_numbers(value) if is_whole else table.scaled(value, 4) / 1e4
+    frame[value] = (
+        table.whole_numbers(value) if is_whole else table.plain_numbers(value).to_pandas()
+    )
     try:
         return on_links(topology, frame, value, source, target)
     except UsageError as error:

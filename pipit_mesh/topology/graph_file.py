@@ -38,7 +38,7 @@ def read_graph(path: str | os.PathLike[str]) -> Graph:
     with text_of(path) as text:
         try:
             network = msgspec.toml.decode(text, type=_Network)
-        except (msgspec.DecodeError, RecursionError) as error:
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise UsageError(f"{error}. A network is TOML such as {_EXAMPLE}.") from None
         nodes, switches = (
             [it if isinstance(it, _Vertex) else _Vertex(it) for it in listed]

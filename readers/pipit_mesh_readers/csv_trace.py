@@ -23,7 +23,7 @@ from .assembly import (
     reading_of,
 )
 from .delimited import TextTable, find_header, parse_table
-from .diagnostics import Diagnostic
+from .diagnostics import Diagnostic, damaged
 from .errors import TraceError
 from .mpi_names import calls_that_move_data
 from .parallel import in_parallel
@@ -78,6 +78,24 @@ def read(
     content, found = salvaged_content(path, salvage)
     if found:
         content = content[: content.rfind(b"\n") + 1]
+    progress(0.2)
+    try:
+        return reading_of(*_table(path, content, found), processes)
+    except TraceError as error:
+        whole_lines = content[: max(content.rfind(b"\n"), content.rfind(b"\r")) + 1]
+        if whole_lines in (b"", content):
+            raise
+        if not salvage:
+            way_out = (
+                "If the file is cut short, pass salvage=True (--salvage) to read its whole rows."
+            )
+            raise TraceError(f"{error} {way_out}") from None
+    cause = f"is truncated: it breaks off in line {len(whole_lines.splitlines()) + 1:,}"
+    found.append(damaged(path, cause, salvage, "its whole lines were kept"))
+    return reading_of(*_table(path, whole_lines, found), processes)
+
+
+def _table(path: Path, content: bytes, found: list[Diagnostic]) -> tuple[Job, Tables]:
     if not recognises(content):
         raise TraceError(
             f"{path} has no header that names Sender, Receiver and Bytes, or Pipit's"
@@ -86,10 +104,9 @@ def read(
     is_events = find_header(content, _EVENT_COLUMNS, _EVENT_NEEDS)
     columns, needs = (_EVENT_COLUMNS, _EVENT_NEEDS) if is_events else (_PAIR_COLUMNS, _PAIR_NEEDS)
     text = parse_table(path, content, columns, needs)
-    progress(0.5)
     if not text.rows.num_rows:
         raise TraceError(f"{path} has a header but no rows.")
-    return reading_of(*(_events if is_events else _pairs)(text, found), processes)
+    return (_events if is_events else _pairs)(text, found)
 
 
 def _pairs(text: TextTable, found: list[Diagnostic]) -> tuple[Job, Tables]:

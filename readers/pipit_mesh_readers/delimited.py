@@ -20,6 +20,10 @@ _SEPARATORS = ",;\t| "
 _HEAD_BYTES, _HEAD_LINES = 1 << 16, 50
 # Digits in threes, after a space, an apostrophe or an underscore; or after two commas or points.
 _GROUPED = r"^[-+]?\d{1,3}(?:(?:[ '_\x{a0}\x{202f}\x{2019}]\d{3})+|(?:,\d{3}){2,}|(?:\.\d{3}){2,})$"
+_GROUPED_DECIMAL = (
+    r"^[-+]?\d{1,3}(?:(?:[ ',_\x{a0}\x{202f}\x{2019}]\d{3})+\."
+    r"|(?:[ '._\x{a0}\x{202f}\x{2019}]\d{3})+,)\d+$"
+)
 _AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
@@ -83,7 +87,15 @@ class TextTable:
         values, states, has_point = _parsed(self.rows[name], power)
         if not ((states == INVALID).any() or (has_point and (is_whole or self.separator == ";"))):
             return values, states
+        return _parsed(self.plain_numbers(name, is_whole), power)[:2]
+
+    def plain_numbers(self, name: str, is_whole: bool = False) -> pa.ChunkedArray:
+        """Return a column's texts with no marks for thousands, and with a point before decimals."""
         texts = self.texts(name)
+        has_both = np.asarray(pc.match_substring_regex(texts, _GROUPED_DECIMAL))
+        texts = pc.if_else(
+            has_both, pc.replace_substring_regex(texts, r"([.,]\d+$)|[^-\d]", r"\1"), texts
+        )
         is_grouped, could_be = (
             np.asarray(pc.match_substring_regex(texts, it)) for it in (_GROUPED, _AMBIGUOUS)
         )
@@ -103,13 +115,11 @@ class TextTable:
             is_decimal = ~could_be & ~is_grouped
             for has_mark in (has_comma, is_dotted & ~has_comma):
                 could_be &= ~(has_mark & (has_mark & is_decimal).any())
-            is_unsure = could_be & (not is_grouped.any())
+            is_unsure = could_be & (not (is_grouped | has_both).any())
             is_grouped = is_grouped | could_be
         self.require(name, ~is_unsure, "may be in the thousands or have decimals: write it without")
         plain = pc.replace_substring_regex(texts, r"[^-\d]", "")
-        return _parsed(pc.if_else(is_grouped, plain, pc.replace_substring(texts, ",", ".")), power)[
-            :2
-        ]
+        return pc.if_else(is_grouped, plain, pc.replace_substring(texts, ",", "."))
 
 
 def _parsed(texts: pa.ChunkedArray, power: int) -> tuple[Array, Array, bool]:
@@ -156,9 +166,17 @@ def parse_table(
         body = pa.py_buffer(re.sub(rb"(?m)^[ \t]+|[ \t]+(?=[ \t\r\n]|\Z)", b"", content[offset:]))
     wanted = [name for name in columns if name in names]
     misfits: list[str] = []
+    # Arrow lets a quote run to the end of the file. Only then is this extra row not seen alone.
+    is_open = has_quotes = b'"' in content
+    end_mark = f"#{separator * len(names)}\0"
+    if has_quotes:
+        body = pa.py_buffer(b"\n".join([body, end_mark.encode()]))
 
     def on_misfit(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.strip(_SEPARATORS)[:1] in ("", "#"):
+        nonlocal is_open
+        if row.text == end_mark:
+            is_open = False
+        if row.text.strip(_SEPARATORS)[:1] in ("", "#") or row.text.endswith(end_mark):
             return "skip"
         misfits.append(f"{row.text[:60]!r} has {row.actual_columns} cells, not {len(names)}")
         return "error"
@@ -171,7 +189,7 @@ def parse_table(
             pyarrow.csv.ReadOptions(column_names=names),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
-                newlines_in_values=b'"' in content,
+                newlines_in_values=has_quotes,
                 invalid_row_handler=on_misfit,
             ),
             pyarrow.csv.ConvertOptions(
@@ -184,6 +202,9 @@ def parse_table(
     except pa.ArrowInvalid as error:
         cause = f"the row {misfits[0]}" if misfits else error
         raise TraceError(f"{path} is no valid table: {cause}. Correct that row.") from None
+    if is_open:
+        line = content.count(b"\n", 0, content.replace(b'""', b"  ").rfind(b'"')) + 1
+        raise TraceError(f"{path} has a quote in line {line:,} that is never closed. Correct it.")
     is_blank = True
     for name in wanted:
         is_blank = pc.and_(is_blank, pc.equal(pc.ascii_ltrim_whitespace(rows[name]), ""))
