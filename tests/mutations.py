@@ -1,171 +1,186 @@
-"""Cut and garble small files of every format. Each case must end in a result or in our own error.
+"""Cut and garble a sample of every format. Each case must end in a result or in our own error.
 
-`python -m tests.mutations CASES [FORMAT ...]` runs that many of each format, under caps on memory
-and time. With NUMBA_BOUNDSCHECK=1 and an empty NUMBA_CACHE_DIR, it also finds stray indices.
+`python -m tests.mutations [--cases N] [--first SEED] [FORMAT ...]` runs them in a child process,
+under caps on memory and time. With NUMBA_BOUNDSCHECK=1 and an empty NUMBA_CACHE_DIR, it also finds
+stray indices.
 """
 
+import argparse
 import contextlib
 import faulthandler
-import gzip
+import functools
+import io
 import random
 import re
 import resource
-import shutil
+import signal
 import sys
 import tempfile
 import traceback
-import warnings
 from collections import Counter
 from pathlib import Path
 
+from matplotlib import pyplot
+
 import pipit_mesh as pm
+from pipit_mesh.workers.process import Crew, Surroundings, packed
 
-from .conftest import DATA, EXCHANGE
-from .kineto import Profile
-from .test_mpi_profiles import PCF, PRV
+from .samples import FORMATS
 
-NUMBERS = [b"0", b"1", b"-1", b"7", b"65536", b"2147483648", b"9223372036854775807", b"1e99", b"x"]
-ANALYSES = [
-    *("comm_summary", "comm_over_time", "message_histogram", "collective_summary", "flat_profile"),
-    *("time_profile", "idle_time", "create_cct", "comm_comp_breakdown", "critical_path", "waits"),
-]
+SOUND = "unchanged", "result", "cut, allowed", "refused"
+MOST_BYTES, MOST_CPU_SECONDS, MOST_SECONDS = 3 << 30, 30, 600
+
+_NUMBERS = b"0 1 -1 7 255 65536 4000000 2147483648 9223372036854775807 1e99 0.5 nan x".split()
+_NUMBERS += [b"9" * 5000]
+_VALUES = [*b'null true 0 -1 [] {} "" [[1]] "x" 1e999'.split(), '"é\\u0000"'.encode()]
+_VALUE = re.compile(rb'(?<=[:=] )(?:"[^"]*"|[\d.]+|\[[^][]*\]|\{[^{}]*\})')
+_QUICK_USES, _SHARE_WITH_A_SLOW_USE = 3, 0.04
 
 
 def mutated(content, chance):
-    start = chance.randrange(len(content) + 1)
-    end = start + chance.choice([1, 1, 2, 8, 64])
-    lines = content.splitlines(keepends=True) or [b""]
-    numbers = list(re.finditer(rb"\d+", content))
-    match chance.randrange(7):
-        case 0:
+    """Return other bytes, or None for a file that is lost."""
+    start = chance.randrange(len(content))
+    length = chance.choice([1, 1, 2, 8, 64])
+    lines = content.splitlines(keepends=True)
+
+    def spliced(new, end=start + length):
+        return content[:start] + new + content[end:]
+
+    def swapped(pattern, choices=None):
+        places = list(re.finditer(pattern, content)) or [re.search(b"", content)]
+        old, new = chance.choice(places), chance.choice(choices or [it[0] for it in places])
+        return content[: old.start()] + new + content[old.end() :]
+
+    match chance.randrange(16):
+        case 0 | 1 | 2:
             return content[:start]
-        case 1:
-            return content[:start] + content[end:]
-        case 2:
-            lines.insert(chance.randrange(len(lines)), chance.choice(lines))
-            return b"".join(lines)
         case 3:
+            return chance.choice(
+                [None, b"", content * 2, *[content[: content.rfind(b"\n", 0, start) + 1]] * 3]
+            )
+        case 4:
+            return spliced(b"")
+        case 5:
+            return spliced(bytes(length))
+        case 6:
+            return spliced(chance.randbytes(length))
+        case 7:
+            return spliced(bytes([content[start] ^ 1 << chance.randrange(8)]), start + 1)
+    if not content.isascii() or b"\0" in content:
+        byte = chance.choice([0, 1, 2, 4, 8, 0x7F, 0xFF, content[start] + 1, content[start] - 1])
+        return spliced(bytes([byte % 256]), start + 1)
+    match chance.randrange(8):
+        case 0:
+            lines.insert(chance.randrange(len(lines)), chance.choice(lines))
+        case 1:
             lines.pop(chance.randrange(len(lines)))
-            return b"".join(lines)
-        case 4 | 5 if numbers and content.isascii():
-            number = chance.choice(numbers)
-            return content[: number.start()] + chance.choice(NUMBERS) + content[number.end() :]
-    return content[:start] + chance.randbytes(end - start) + content[end:]
+        case 2:
+            return swapped(rb"\w+")
+        case 3 | 4 if _VALUE.search(content):
+            return swapped(_VALUE, _VALUES)
+        case _:
+            return swapped(rb"\d+", _NUMBERS)
+    return b"".join(lines)
 
 
-def analyse(path, salvage):
-    trace = pm.Trace.read(path, salvage=salvage)
-    repr((trace, trace.events, trace.messages, trace.collectives))
-    for name in ANALYSES:
-        with contextlib.suppress(pm.UsageError):
-            repr(getattr(trace, name)())
-    assert pm.read_traffic(path, salvage=salvage).total_bytes == trace.traffic().total_bytes
+@functools.cache
+def _sample(name, scratch):
+    """Write a format's sample, and return its folder, its files and what it opens to."""
+    folder = scratch / name / "sample"
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        FORMATS[name].write(folder)
+    files = {it: it.read_bytes() for it in sorted(folder.rglob("*")) if it.is_file()}
+    return folder, files, FORMATS[name].open(folder, False)
 
 
-def write_gloo(folder):
-    for file in (DATA / "chrome/gloo-pitfalls-4/large-buffer").iterdir():
-        (folder / file.stem).write_bytes(gzip.decompress(file.read_bytes()))
+def outcome_of(name, scratch, seed):
+    """Return one of SOUND, or else the kind of fault and what is known of it."""
+    folder, files, whole = _sample(name, scratch)
+    chance = random.Random(f"{name} {seed}")
+    (file,) = chance.choices(list(files), [len(it) ** 0.5 for it in files.values()])
+    content = mutated(files[file], chance)
+    file.unlink() if content is None else file.write_bytes(content)
+    try:
+        if not any(folder.iterdir()):
+            file.mkdir()
+        opened = FORMATS[name].open(folder, chance.random() < 0.5)
+        if opened.content == whole.content:
+            return "unchanged", ""
+        _use(opened, chance)
+    except pm.PipitMeshError:
+        return "refused", ""
+    except Exception as error:
+        kind = "out of memory" if isinstance(error, MemoryError) else "bare exception"
+        return kind, "".join([f"{file.name}\n", *traceback.format_exception(error, limit=-4)])
+    finally:
+        if file.is_dir():
+            file.rmdir()
+        file.write_bytes(files[file])
+    if opened.reports_damage or content is None or not files[file].startswith(content):
+        return "result", ""
+    if FORMATS[name].may_end(file.name, content):
+        return "cut, allowed", ""
+    return "cut, unnoticed", f"{file.name} ends in {content[-40:]!r}"
 
 
-def write_nccl(folder):
-    for rank in range(3):
-        profile = Profile(rank, 3, host="ab"[rank % 2]).call("broadcast", 9, rank=1)
-        profile.call("all_to_allv", 6, more={"In split size": "[1, 2, 3]"})
-        profile.call("send", 5, rank=(rank + 1) % 3).call("recv", 5, rank=(rank - 1) % 3)
-        profile.write(folder)
+def _use(opened, chance):
+    uses = chance.sample(opened.quick_uses, min(_QUICK_USES, len(opened.quick_uses)))
+    if opened.slow_uses and chance.random() < _SHARE_WITH_A_SLOW_USE:
+        uses.append(chance.choice(opened.slow_uses))
+    for use in uses:
+        with contextlib.suppress(pm.PipitMeshError), contextlib.redirect_stdout(io.StringIO()):
+            repr(use())
+    pyplot.close("all")
 
 
-def write_paraver(folder):
-    (folder / "run.prv").write_text(PRV)
-    (folder / "run.pcf").write_text(PCF)
-
-
-def copying(source):
-    if source.is_dir():
-        return lambda folder: shutil.copytree(source, folder, dirs_exist_ok=True)
-    return lambda folder: shutil.copy(source, folder)
-
-
-def converting(write):
-    return lambda folder: write(pm.Trace.read(EXCHANGE), folder)
-
-
-def of_file(use):
-    return lambda folder, salvage: use(next(folder.iterdir()))
-
-
-def placed(name):
-    placement = pm.Placement.from_layout("mesh:2x3", "snake")
-    return (
-        lambda folder: placement.write(folder / name, hosts="n[0-5]"),
-        of_file(lambda path: pm.Placement.read("mesh:2x3", path, hosts="n[0-5]")),
-    )
-
-
-def route(path):
-    return pm.Traffic.from_matrix([[0, 1], [2, 0]]).overlay(str(path)).summary()
-
-
-FORMATS = {
-    "otf2": (copying(EXCHANGE), analyse),
-    "gloo": (write_gloo, analyse),
-    "gzip": (copying(DATA / "chrome/gloo-pitfalls-4/shifted"), analyse),
-    "nccl": (write_nccl, analyse),
-    "chrome": (converting(lambda it, folder: it.to_chrome(folder / "run.json")), analyse),
-    "monitoring": (copying(DATA / "openmpi/exchange-6"), analyse),
-    "paraver": (write_paraver, analyse),
-    "events": (converting(lambda it, folder: it.events.to_csv(folder / "run.csv")), analyse),
-    "pairs": (converting(lambda it, folder: it.messages.to_csv(folder / "run.csv")), analyse),
-    "parquet": (converting(pm.Trace.to_parquet), analyse),
-    "slurm": (copying(DATA / "machines/topology.conf"), of_file(route)),
-    "graph": (copying(DATA / "machines/two-boards.toml"), of_file(route)),
-    "plan": (
-        copying(DATA / "plans/two-stage-mlp.toml"),
-        of_file(lambda path: pm.Plan.read(path).describe()),
-    ),
-    "placement": placed("ranks.csv"),
-    "rankfile": placed("rankfile"),
-}
-
-
-def outcomes(name, folder, seeds):
-    """Yield each case's seed, and "result", "refused" or an exception that is not ours."""
-    write, use = FORMATS[name]
-    write(folder)
-    use(folder, salvage=False)
-    files = sorted(it for it in folder.rglob("*") if it.is_file())
-    for seed in seeds:
-        chance = random.Random(seed)
-        file = chance.choice(files)
-        whole = file.read_bytes()
-        file.write_bytes(mutated(whole, chance))
-        try:
-            use(folder, salvage=chance.random() < 0.5)
-            yield seed, "result"
-        except pm.PipitMeshError:
-            yield seed, "refused"
-        except Exception as error:
-            yield seed, error
-        file.write_bytes(whole)
-
-
-def main(cases, *names):
-    warnings.simplefilter("ignore")
+def _capped(name, scratch, seed):
+    """In the child. The timer's signal ends it even inside compiled code."""
     faulthandler.enable()
-    resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
-    faults = 0
-    for name in names or FORMATS:
+    faulthandler.register(signal.SIGPROF, chain=True)
+    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+    signal.setitimer(signal.ITIMER_PROF, MOST_CPU_SECONDS)
+    return outcome_of(name, scratch, seed)
+
+
+def outcomes(name, seeds, crew, case=_capped):
+    """Yield each case's seed and outcome. The case after a crash gets a new child and sample."""
+    with tempfile.TemporaryDirectory() as folder:
+        deaths = 0
+        for seed in seeds:
+            task = packed(functools.partial(case, name, Path(folder, str(deaths)), seed))
+            ended = crew.run(task, MOST_SECONDS, Surroundings.here())
+            if ended.error is None:
+                yield seed, ended.value
+                continue
+            deaths, cause = deaths + 1, str(ended.error)
+            is_hang = f"signal {signal.SIGPROF:d} " in cause or "the timeout" in cause
+            yield seed, ("hang" if is_hang else "crash", cause)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("formats", nargs="*", default=FORMATS, help=", ".join(FORMATS))
+    parser.add_argument("--cases", type=int, default=10_000, help="in all")
+    parser.add_argument("--first", type=int, default=0, help="the first seed of each format")
+    wanted = parser.parse_args()
+    share = wanted.cases / sum(FORMATS[name].weight for name in wanted.formats)
+    total, crew = Counter(), Crew()
+    for name in wanted.formats:
         tally = Counter()
-        with tempfile.TemporaryDirectory() as folder:
-            for seed, outcome in outcomes(name, Path(folder), range(int(cases))):
-                faulthandler.dump_traceback_later(60, exit=True)
-                if isinstance(outcome, Exception):
-                    print(name, seed, *traceback.format_exception(outcome, limit=-2), flush=True)
-                tally[outcome if isinstance(outcome, str) else "fault"] += 1
-        print(name, dict(tally), flush=True)
-        faults += tally["fault"]
-    return min(faults, 1)
+        seeds = range(wanted.first, wanted.first + round(share * FORMATS[name].weight))
+        for seed, (kind, detail) in outcomes(name, seeds, crew):
+            tally[kind] += 1
+            if kind not in SOUND:
+                print(f"{name}, seed {seed}: {kind}: {detail[-2000:]}", flush=True)
+        print(name, dict(tally.most_common()), flush=True)
+        total += tally
+    crew.dismiss()
+    print(f"{total.total():,} cases", dict(total.most_common()))
+    return int(not total.keys() <= set(SOUND))
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    from . import mutations  # so that the child imports the cases, and keeps its samples
+
+    sys.exit(mutations.main())
