@@ -29,8 +29,19 @@ from .mpi_names import calls_that_move_data
 from .parallel import in_parallel
 from .selection import Processes
 from .sources import Paths, files_of, salvaged_content, unpacked_suffix
-from .tables import NONE, TOTALS, EventType, Job, Progress, Reading, Tables, column, table
-from .timeline import timeline
+from .tables import (
+    NONE,
+    TOTALS,
+    EventType,
+    Job,
+    Progress,
+    Reading,
+    Tables,
+    column,
+    table,
+    with_column,
+)
+from .timeline import Timeline, timeline
 
 _TIME_POWERS = {"Timestamp (ns)": 0, "Timestamp (us)": 3, "Timestamp (ms)": 6, "Timestamp (s)": 9}
 _EVENT_NEEDS = ["Event Type", "Name", "Process"]
@@ -38,6 +49,12 @@ _EVENT_COLUMNS: dict[str, list[str]] = {
     **{name: [name.replace("stamp", ""), name.replace("(us", "(μs")] for name in _TIME_POWERS},
     **{"Event Type": [], "Name": [], "Process": ["Rank"], "Thread": [], "Attributes": []},
     **{"Peer": [], "Bytes": [], "Tag": [], "Communicator": []},
+}
+_MESSAGE_KEYS = {
+    "Peer": "(?:receiver|sender)",
+    "Bytes": "msg_length",
+    "Tag": "msg_tag",
+    "Communicator": "communicator",
 }
 _PAIR_NEEDS = ["Sender", "Receiver", "Bytes"]
 _PAIR_COLUMNS = {
@@ -103,7 +120,7 @@ def _table(path: Path, content: bytes, found: list[Diagnostic]) -> tuple[Job, Ta
         )
     is_events = find_header(content, _EVENT_COLUMNS, _EVENT_NEEDS)
     columns, needs = (_EVENT_COLUMNS, _EVENT_NEEDS) if is_events else (_PAIR_COLUMNS, _PAIR_NEEDS)
-    text = parse_table(path, content, columns, needs)
+    text = parse_table(path, content, columns, needs, ["Event Type", "Name"])
     if not text.rows.num_rows:
         raise TraceError(f"{path} has a header but no rows.")
     return (_events if is_events else _pairs)(text, found)
@@ -144,40 +161,60 @@ def _events(text: TextTable, found: list[Diagnostic]) -> tuple[Job, Tables]:
     times, process, thread, (kinds, kind_names), (names, dictionary) = in_parallel(
         operator.call, jobs
     )
-    times = times - times.min() * (times.min() > _LONGEST_RUN)
+    if (first := times.min()) > _LONGEST_RUN:
+        times -= first
     known = {it.name.lower(): it.value for it in EventType}
     types = np.array([known.get(it.lower(), NONE) for it in kind_names], np.int8)[kinds]
     text.require("Event Type", types != NONE, "is none of Enter, Leave and Instant")
 
     encoded = pa.array(process << 32 | thread).dictionary_encode()
     keys, places = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
-    laid = timeline(places[encoded.indices.to_numpy()], len(keys), times, types)
     owners, numbers = keys >> 32, keys & 0xFFFFFFFF
 
-    is_send, is_receive = (
-        np.isin(dictionary, it) for it in (instants.SEND_NAMES, instants.RECEIVE_NAMES)
+    def laid_out() -> tuple[Timeline, pa.Table, Diagnostic]:
+        threads = places.astype(np.int32)[encoded.indices.to_numpy()]
+        laid = timeline(threads, len(keys), times, types)
+        events = laid.events(names, pa.array(dictionary, pa.string()))
+        return laid, events, _unsized_calls(events, dictionary)
+
+    def messages() -> tuple[Job, Tables]:
+        is_send, is_receive = (
+            np.isin(dictionary, it) for it in (instants.SEND_NAMES, instants.RECEIVE_NAMES)
+        )
+        rows = np.flatnonzero((is_send | is_receive)[names] & (types == EventType.Instant))
+        fields = {"process": process[rows], "time": times[rows], "event": rows}
+        cells = text.taken(rows, [*_MESSAGE_KEYS, "Attributes"])
+        return _messages(cells, fields, is_send[names[rows]], owners)
+
+    jobs = laid_out, messages
+    (laid, events, unsized), (job, tables) = in_parallel(operator.call, jobs)
+    sends, receives = (
+        with_column(it, "Event", laid.row_of[column(it, "Event")])
+        for it in (tables.sends, tables.receives)
     )
-    rows = np.flatnonzero((is_send | is_receive)[names] & (types == EventType.Instant))
-    fields = {"process": process[rows], "time": times[rows], "event": laid.row_of[rows]}
-    labels = _add_fields(text.taken(rows), fields, is_send[names[rows]])
-    ends, sent, lost = instants.ends_of(fields, is_send[names[rows]])
+    return job, Tables(
+        events=events,
+        threads=laid.threads(owners, numbers, [f"Thread {it}" for it in numbers], 0 * numbers),
+        sends=sends,
+        receives=receives,
+        diagnostics=(*found, *tables.diagnostics, unsized),
+    )
+
+
+def _messages(
+    text: TextTable, fields: dict[str, Array], is_send: Array, owners: Array
+) -> tuple[Job, Tables]:
+    """Return the ranks and the messages, whose Event is still their row of the file."""
+    labels = _add_fields(text, fields, is_send)
+    ends, sent, lost = instants.ends_of(fields, is_send)
     world = 1 + max(
         owners.max(), *(column(ends, it).max(initial=0) for it in ("Sender", "Receiver"))
     )
     is_absent = ~np.isin(np.arange(world), owners)
     sends, receives, stand_ins = messages_of(ends, sent, is_absent)
-    events = laid.events(names, pa.array(dictionary, pa.string()))
-    tables = Tables(
-        events=events,
-        threads=laid.threads(owners, numbers, [f"Thread {it}" for it in numbers], 0 * numbers),
-        sends=sends,
-        receives=receives,
-        diagnostics=(
-            *(*found, lost, stand_ins, absent_ranks(is_absent)),
-            _unsized_calls(events, dictionary),
-        ),
-    )
-    return job_of(text.path, [None] * world, instants.communicators(labels, fields)), tables
+    found = lost, stand_ins, absent_ranks(is_absent)
+    job = job_of(text.path, [None] * world, instants.communicators(labels, fields))
+    return job, Tables(sends=sends, receives=receives, diagnostics=found)
 
 
 def _unsized_calls(events: pa.Table, dictionary: list[str]) -> Diagnostic:
@@ -198,13 +235,7 @@ def _unsized_calls(events: pa.Table, dictionary: list[str]) -> Diagnostic:
 def _add_fields(text: TextTable, fields: dict[str, Array], is_send: Array) -> list[str]:
     """Take the messages' fields from our columns or from Pipit's Attributes; name communicators."""
     present, cells = text.rows.column_names, {}
-    keys = {
-        "Peer": "(?:receiver|sender)",
-        "Bytes": "msg_length",
-        "Tag": "msg_tag",
-        "Communicator": "communicator",
-    }
-    for name, key in keys.items():
+    for name, key in _MESSAGE_KEYS.items():
         if name in present:
             cells[name] = text.rows[name]
         elif "Attributes" in present:

@@ -17,6 +17,7 @@ from .numbers import ABSENT, EXACT, INVALID, ROUNDED, decimals
 from .sources import content_of
 
 _SEPARATORS = ",;\t| "
+_CODED = pa.dictionary(pa.int32(), pa.string())
 _HEAD_BYTES, _HEAD_LINES = 1 << 16, 50
 # Digits in threes, after a space, an apostrophe or an underscore; or after two commas or points.
 _GROUPED = r"^[-+]?\d{1,3}(?:(?:[ '_\x{a0}\x{202f}\x{2019}]\d{3})+|(?:,\d{3}){2,}|(?:\.\d{3}){2,})$"
@@ -37,11 +38,12 @@ class TextTable:
     places: Array | None = None
     """Where these rows lie in the file's data, if they are only some of it."""
 
-    def taken(self, rows: Array) -> "TextTable":
-        """Return some of the rows, which are in order."""
+    def taken(self, rows: Array, names: Iterable[str]) -> "TextTable":
+        """Return some of the rows, which are in order, with those of the columns that are there."""
         is_taken = np.zeros(len(self.rows), bool)
         is_taken[rows] = True
-        return replace(self, rows=self.rows.filter(is_taken), places=rows)
+        columns = self.rows.select([it for it in names if it in self.rows.column_names])
+        return replace(self, rows=columns.filter(is_taken), places=rows)
 
     def texts(self, name: str) -> pa.ChunkedArray:
         """Return a column without the spaces round its cells."""
@@ -51,17 +53,18 @@ class TextTable:
         """Return a column as places in a list of its distinct texts."""
         encoded = self.rows[name].dictionary_encode().combine_chunks()
         trimmed = pc.utf8_trim_whitespace(encoded.dictionary).dictionary_encode()
-        return trimmed.indices.to_numpy()[
-            encoded.indices.to_numpy()
-        ], trimmed.dictionary.to_pylist()
+        codes = encoded.indices
+        if len(trimmed.dictionary) < len(trimmed):
+            codes = trimmed.indices.take(codes)
+        return codes.to_numpy(), trimmed.dictionary.to_pylist()
 
     def whole_numbers(
         self, name: str, least: int = 0, most: int = 2**63 - 1, blank: int | None = None
     ) -> Array:
         """Return a column of integers, with `blank` for an empty cell if that is allowed."""
         values, states = self._numbers(name, 0, is_whole=True)
-        if blank is not None:
-            values[states == ABSENT], states[states == ABSENT] = blank, EXACT
+        if blank is not None and (is_blank := states == ABSENT).any():
+            values[is_blank], states[is_blank] = blank, EXACT
         self.require(name, states == EXACT, "is no whole number")
         self.require(name, (values >= least) & (values <= most), f"is not from {least} to {most:,}")
         return values
@@ -69,7 +72,11 @@ class TextTable:
     def scaled(self, name: str, power: int) -> Array:
         """Return a column of decimal numbers times 10**power, to the nearest integer."""
         values, states = self._numbers(name, power, is_whole=False)
-        self.require(name, (states <= ROUNDED) & (abs(values) < 2**62), "is no usable number")
+        self.require(
+            name,
+            (states <= ROUNDED) & (values < 2**62) & (values > -(2**62)),
+            "is no usable number",
+        )
         return values
 
     def require(self, name: str, is_good: Array | pa.ChunkedArray, fault: str) -> None:
@@ -151,8 +158,9 @@ def parse_table(
     content: bytes,
     columns: Mapping[str, Iterable[str]],
     required: Sequence[str] | None = None,
+    repeating: Sequence[str] = (),
 ) -> TextTable:
-    """Do what `read_table` does with a file's content."""
+    """Do what `read_table` does with a file's content. `repeating` columns are for `categories`."""
     required = list(columns) if required is None else required
     header = find_header(content, columns, required)
     if header is None:
@@ -193,7 +201,8 @@ def parse_table(
                 invalid_row_handler=on_misfit,
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted
+                column_types={it: _CODED if it in repeating else pa.string() for it in wanted},
+                include_columns=wanted,
             ),
         )
     except UnicodeDecodeError as error:
@@ -201,17 +210,22 @@ def parse_table(
         raise TraceError(f"{path} is not UTF-8 in line {line:,}. Save it as UTF-8.") from None
     except pa.ArrowInvalid as error:
         cause = f"the row {misfits[0]}" if misfits else error
+        if "straddl" in str(error):
+            cause = "a row is over the limit of 1 MiB, or has a quote that is never closed"
         raise TraceError(f"{path} is no valid table: {cause}. Correct that row.") from None
     if is_open:
         line = content.count(b"\n", 0, content.replace(b'""', b"  ").rfind(b'"')) + 1
         raise TraceError(f"{path} has a quote in line {line:,} that is never closed. Correct it.")
     is_blank = True
     for name in wanted:
-        is_blank = pc.and_(is_blank, pc.equal(pc.ascii_ltrim_whitespace(rows[name]), ""))
+        cells = rows[name].cast(pa.string())
+        if pc.all(pc.greater_equal(cells, "!")).as_py():  # far quicker than trimming
+            break
+        is_blank = pc.and_(is_blank, pc.equal(pc.ascii_ltrim_whitespace(cells), ""))
         if not pc.any(is_blank).as_py():
             break
     else:
-        rows = rows.filter(pc.invert(is_blank))
+        rows = rows.cast(pa.schema(dict.fromkeys(wanted, pa.string()))).filter(pc.invert(is_blank))
     return TextTable(path, rows, separator)
 
 
@@ -221,8 +235,9 @@ def find_header(
     """Return where the data starts, its separator, and a distinct name for each of its columns."""
     known = {_plain(it): name for name, others in columns.items() for it in (name, *others)}
     offset = 0
-    for line in content[:_HEAD_BYTES].splitlines(keepends=True)[:_HEAD_LINES]:
-        offset += len(line)
+    for line in content[: _HEAD_BYTES + 1].splitlines(keepends=True)[:_HEAD_LINES]:
+        if (offset := offset + len(line)) > _HEAD_BYTES:
+            break
         text = line.decode("utf-8-sig", errors="replace").strip("\r\n").replace("\0", "?")
         for separator in _SEPARATORS:
             cells = (

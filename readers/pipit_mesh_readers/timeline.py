@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .arrays import Array, stable_order
-from .jit import compiled
+from .arrays import Array, offsets_of, stable_order
+from .jit import compiled, compiled_loop
 from .tables import EVENTS, NONE, THREADS, EventType, ThreadKind, coded, table
 
 
@@ -47,10 +47,9 @@ def timeline(
 
     A row with a duration is a span, which becomes an Enter and a Leave, nested by length.
     """
-    order = np.arange(len(times))
-    if durations is None:
-        durations = np.full(len(times), NONE)
-    else:
+    threads, types = threads.astype(np.int32, copy=False), types.astype(np.int8, copy=False)
+    order, in_order = np.arange(len(times)), times
+    if durations is not None:
         # Rows that are no spans go first, unless they are instants among spans alone.
         has_edges = np.bincount(
             threads[(durations == NONE) & (types != EventType.Instant)], None, thread_count
@@ -59,34 +58,40 @@ def timeline(
             durations == NONE, (durations.max(initial=0) + 1) * (has_edges > 0)[threads], durations
         )
         order = stable_order(-length)
-    if (np.diff(in_order := times[order]) < 0).any():
+        in_order = times[order]
+    if (in_order[1:] < in_order[:-1]).any():
         order = order[stable_order(in_order)]
-    order = order[stable_order(threads[order])]
+    lengths = np.bincount(threads, None, thread_count)
+    rows = _blank(lengths, len(times))
+    _deal_out(order, threads, times, types, offsets_of(lengths), rows)
+    if durations is None and is_nameless is None:
+        return rows._replace(named_by=rows.source)
 
-    is_span = durations != NONE
-    lengths = np.bincount(threads, None, thread_count) + np.bincount(
-        threads[is_span], None, thread_count
-    )
-    count = lengths.sum()
-    result = Timeline(
-        np.empty(count, np.int64),
-        np.empty(count, np.int8),
-        np.empty(count, np.int64),
-        np.empty(count, np.int64),
-        np.empty(len(times), np.int64),
-        lengths,
-    )
+    durations = np.full(len(times), NONE) if durations is None else durations
     is_nameless = np.zeros(len(times), bool) if is_nameless is None else is_nameless
-    _lay_out(
-        order,
-        threads.astype(np.int32),
-        times,
-        types.astype(np.int8),
-        durations,
-        is_nameless,
-        result,
+    result = _blank(
+        lengths + np.bincount(threads[durations != NONE], None, thread_count), len(times)
     )
+    _lay_out(rows.source, threads, times, types, durations, is_nameless, result)
     return result
+
+
+def _blank(lengths: Array, rows: int) -> Timeline:
+    kinds = np.int64, np.int8, np.int64, np.int64
+    times, types, source, named_by = (np.empty(lengths.sum(), it) for it in kinds)
+    return Timeline(times, types, source, named_by, np.empty(rows, np.int64), lengths)
+
+
+@compiled_loop
+def _deal_out(
+    order: Array, threads: Array, times: Array, types: Array, next_free: Array, result: Timeline
+) -> None:
+    """Give each row in turn the next place of its thread."""
+    for row in order:
+        at = next_free[threads[row]]
+        next_free[threads[row]] += 1
+        result.times[at], result.types[at] = times[row], types[row]
+        result.source[at], result.row_of[row] = row, at
 
 
 @compiled
