@@ -3,6 +3,8 @@ import signal
 
 import pytest
 
+import pipit_mesh as pm
+
 from . import mutations
 from .mutations import SOUND, outcome_of, outcomes
 from .samples import FORMATS, anywhere
@@ -30,3 +32,25 @@ def test_each_kind_of_fault_is_told_apart(tmp_path, monkeypatch):
         assert outcome_of("pairs", tmp_path, 0)[0] == expected
     monkeypatch.setitem(FORMATS, "pairs", pairs._replace(open=lambda *_: 1 / 0))
     assert outcome_of("pairs", tmp_path, 0)[0] == "bare exception"
+
+
+@pytest.mark.parametrize("read", [pm.Plan.read, pm.Graph.from_toml])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a = " + "[" * 5000, "nests deeper"),
+        ("a." * 100_000 + "a = 1", "nests deeper"),
+        ("a = " + "9" * 5000, "cannot be read as TOML"),
+    ],
+    ids=["lists", "keys", "digits"],
+)
+def test_toml_past_a_limit(read, text, message, tmp_path):
+    (tmp_path / "a.toml").write_text(text)
+    with pytest.raises(pm.UsageError, match=message):
+        read(tmp_path / "a.toml")
+
+
+def test_a_csv_row_past_the_limit(tmp_path):
+    (tmp_path / "a.csv").write_text(f"Sender,Receiver,Bytes,Note\n0,1,5,{'x' * 3_000_000}\n")
+    with pytest.raises(pm.TraceError, match="over the limit of 1 MiB"):
+        pm.Trace.read(tmp_path)

@@ -84,7 +84,7 @@ def run() -> None:
     except OSError as error:
         _say("error", f"{error.filename or 'the output'}: {error.strerror or error}")
     except MemoryError:
-        _say("error", "the memory ran out. Take fewer ranks with --processes, or a larger machine.")
+        _say("error", "the memory ran out. Ask for less, or use a larger machine.")
     sys.exit(1)
 
 

@@ -1,8 +1,6 @@
 """Plans as JSON and TOML files."""
 
-import json
 import os
-import tomllib
 from collections import Counter
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
@@ -13,7 +11,7 @@ from msgspec.structs import asdict
 from pipit_mesh_readers.errors import UsageError
 
 from ..output import replacing
-from ..topology.files import text_of
+from ..topology.files import document_of, text_of
 from .builder import WHOLE_MESH, AnyPlan
 from .graph import Graph, Settings
 from .model import Model
@@ -151,13 +149,7 @@ def write_plan(path: str | os.PathLike[str], name: str, graph: Graph) -> None:
 
 def _decoded(text: str, path: str | os.PathLike[str]) -> _File:
     is_json = Path(path).suffix.lower() == ".json" or text.lstrip().startswith("{")
-    try:
-        document = json.loads(text, object_pairs_hook=_once) if is_json else tomllib.loads(text)
-    except UsageError:
-        raise
-    except (ValueError, RecursionError) as error:
-        language = "JSON" if is_json else "TOML"
-        raise UsageError(f"it cannot be read as {language}: {error}. Mend that.") from None
+    document = document_of(text, is_json, _once)
     document = _lowered(document) if isinstance(document, dict) else {}
     if (version := document.get("version")) is None:
         raise UsageError(f"it has no version, so it may be no plan. A plan has version {VERSION}.")

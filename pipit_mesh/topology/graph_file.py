@@ -7,7 +7,7 @@ import msgspec
 
 from pipit_mesh_readers.errors import UsageError
 
-from .files import text_of
+from .files import document_of, text_of
 from .graph import Graph
 
 _EXAMPLE = 'nodes = ["a", {name = "b"}] and links = [["a", "b"]]'
@@ -37,9 +37,11 @@ def read_graph(path: str | os.PathLike[str]) -> Graph:
     """Read a file of `nodes`, `switches` and `links`."""
     with text_of(path) as text:
         try:
-            network = msgspec.toml.decode(text, type=_Network)
-        except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            raise UsageError(f"{error}. A network is TOML such as {_EXAMPLE}.") from None
+            network = msgspec.convert(document_of(text), _Network)
+        except (msgspec.ValidationError, UsageError) as error:
+            raise UsageError(
+                f"{str(error).rstrip('.')}. A network is TOML such as {_EXAMPLE}."
+            ) from None
         nodes, switches = (
             [it if isinstance(it, _Vertex) else _Vertex(it) for it in listed]
             for listed in (network.nodes, network.switches)
