@@ -54,7 +54,7 @@ def matches_of(text: str) -> list[str]:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(paths: Paths) -> Iterator[None]:
     """Turn the system's complaints into an error that names the input."""
     try:
         yield
@@ -62,7 +62,9 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
-        raise TraceError(f"{error.filename or path} cannot be read: {cause}.") from error
+        raise TraceError(
+            f"{error.filename or source_name(paths)} cannot be read: {cause}."
+        ) from error
 
 
 def files_of(paths: Paths, belongs: Callable[[Path], bool], what: str) -> list[Path]:
