@@ -25,7 +25,7 @@ from matplotlib import pyplot
 import pipit_mesh as pm
 from pipit_mesh.workers.process import Crew, Surroundings, packed
 
-from .samples import FORMATS
+from .samples import FOLDER, FORMATS
 
 SOUND = "unchanged", "result", "cut, allowed", "refused"
 MOST_BYTES, MOST_CPU_SECONDS, MOST_SECONDS = 3 << 30, 30, 600
@@ -86,7 +86,7 @@ def mutated(content, chance):
 @functools.cache
 def _sample(name, scratch):
     """Write a format's sample, and return its folder, its files and what it opens to."""
-    folder = scratch / name / "sample"
+    folder = scratch / name / FOLDER
     if not folder.exists():
         folder.mkdir(parents=True)
         FORMATS[name].write(folder)
@@ -108,8 +108,9 @@ def outcome_of(name, scratch, seed):
         if opened.content == whole.content:
             return "unchanged", ""
         _use(opened, chance)
-    except pm.PipitMeshError:
-        return "refused", ""
+    except pm.PipitMeshError as error:
+        is_clear = FORMATS[name].errors_name in str(error)
+        return ("refused", "") if is_clear else ("no file named", str(error))
     except Exception as error:
         kind = "out of memory" if isinstance(error, MemoryError) else "bare exception"
         return kind, "".join([f"{file.name}\n", *traceback.format_exception(error, limit=-4)])

@@ -22,6 +22,7 @@ from .test_mpi_profiles import PCF, PRV
 
 ROW = "LEVEL NODE SIZE 2\nnode-a\nnode-b\n\nLEVEL THREAD SIZE 4\n" + "THREAD 1.1.1\n" * 4
 HOSTS = "node[8-13]"
+FOLDER = "sample"
 
 
 class Opened(NamedTuple):
@@ -38,6 +39,7 @@ class Format(NamedTuple):
     may_end: Callable = lambda name, kept: False
     """Whether a file of this name that ends as `kept` does could be a whole one."""
     weight: int = 1
+    errors_name: str = f"/{FOLDER}"
 
 
 def anywhere(name, kept):
@@ -281,7 +283,13 @@ FORMATS = {
     "hostfile": placed("hostfile"),
     "cray": placed("MPICH_RANK_ORDER"),
     "devices": placed("devices.json", lambda name, kept: False),
-    "hosts": Format(texts(hosts_txt="node[08-10]\nnode11,node12\nnode13\n"), open_hosts, anywhere),
+    # A list that does not fit the network is told of as hosts, whether typed or in a file.
+    "hosts": Format(
+        texts(hosts_txt="node[08-10]\nnode11,node12\nnode13\n"),
+        open_hosts,
+        anywhere,
+        errors_name="host",
+    ),
     "counters": Format(texts(links_csv=_COUNTERS), open_counters, outside_quotes),
     "checkpoint": Format(lambda to: Checkpoint(to).put("key", _RESULT), open_checkpoint),
 }

@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
+import weakref
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -151,6 +153,16 @@ def test_a_signal_during_a_write_or_between_its_renames_loses_nothing(tmp_path):
     ended = subprocess.run([sys.executable, "-c", _SIGNALLED], cwd=tmp_path, capture_output=True)
     expected = [f"{status} old kept" for status in (-15, -15, -1, -1, 130, 130)]
     assert ended.stdout.decode().splitlines() == expected, ended.stderr
+
+
+def test_ctrl_c_inside_a_finaliser_is_not_lost(run, monkeypatch):  # noqa: F811
+    def read(*arguments, **options):
+        weakref.finalize(set(), interrupt)
+        time.sleep(30)
+
+    monkeypatch.setattr(pm.Trace, "read", read)
+    monkeypatch.setattr(os, "_exit", sys.exit)
+    assert not run("convert", EXCHANGE, "-o", "a.json", status=130).err
 
 
 def test_an_output_keeps_its_permissions_and_its_links(here):
