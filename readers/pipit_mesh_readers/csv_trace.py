@@ -186,8 +186,8 @@ def _events(text: TextTable, found: list[Diagnostic]) -> tuple[Job, Tables]:
         cells = text.taken(rows, [*_MESSAGE_KEYS, "Attributes"])
         return _messages(cells, fields, is_send[names[rows]], owners)
 
-    jobs = laid_out, messages
-    (laid, events, unsized), (job, tables) = in_parallel(operator.call, jobs)
+    halves: tuple[Callable[[], Any], ...] = laid_out, messages
+    (laid, events, unsized), (job, tables) = in_parallel(operator.call, halves)
     sends, receives = (
         with_column(it, "Event", laid.row_of[column(it, "Event")])
         for it in (tables.sends, tables.receives)

@@ -46,7 +46,7 @@ def format_of(paths: Paths, among: Sequence[str] = ALL_FORMATS) -> str:
     if len(among) == 1:
         return among[0]
     found = _of_folder(path, among) if path.is_dir() else _of_file(path)
-    if found not in among:
+    if found is None or found not in among:
         kinds = (
             _KNOWN if among == ALL_FORMATS else "Open MPI monitoring (*.prof) and Paraver (*.prv)"
         )
