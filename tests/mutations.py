@@ -149,14 +149,14 @@ def outcomes(name, seeds, crew, case=_capped):
     with tempfile.TemporaryDirectory() as folder:
         deaths = 0
         for seed in seeds:
-            task = packed(functools.partial(case, name, Path(folder, str(deaths)), seed))
-            ended = crew.run(task, MOST_SECONDS, Surroundings.here())
-            if ended.error is None:
-                yield seed, ended.value
-                continue
-            deaths, cause = deaths + 1, str(ended.error)
-            is_hang = f"signal {signal.SIGPROF:d} " in cause or "the timeout" in cause
-            yield seed, ("hang" if is_hang else "crash", cause)
+            for _ in range(2):  # a first hang may have been the compiler's time
+                task = packed(functools.partial(case, name, Path(folder, str(deaths)), seed))
+                ended = crew.run(task, MOST_SECONDS, Surroundings.here())
+                deaths, cause = deaths + bool(ended.error), str(ended.error)
+                is_hang = f"signal {signal.SIGPROF:d} " in cause or "the timeout" in cause
+                if not is_hang:
+                    break
+            yield seed, ended.value or ("hang" if is_hang else "crash", cause)
 
 
 def main():
