@@ -17,9 +17,14 @@ from .numbers import ABSENT, EXACT, INVALID, ROUNDED, decimals
 from .sources import content_of
 
 _SEPARATORS = ",;\t| "
+_CODED = pa.dictionary(pa.int32(), pa.string())
 _HEAD_BYTES, _HEAD_LINES = 1 << 16, 50
 # Digits in threes, after a space, an apostrophe or an underscore; or after two commas or points.
 _GROUPED = r"^[-+]?\d{1,3}(?:(?:[ '_\x{a0}\x{202f}\x{2019}]\d{3})+|(?:,\d{3}){2,}|(?:\.\d{3}){2,})$"
+_GROUPED_DECIMAL = (
+    r"^[-+]?\d{1,3}(?:(?:[ ',_\x{a0}\x{202f}\x{2019}]\d{3})+\."
+    r"|(?:[ '._\x{a0}\x{202f}\x{2019}]\d{3})+,)\d+$"
+)
 _AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
@@ -33,11 +38,12 @@ class TextTable:
     places: Array | None = None
     """Where these rows lie in the file's data, if they are only some of it."""
 
-    def taken(self, rows: Array) -> "TextTable":
-        """Return some of the rows, which are in order."""
+    def taken(self, rows: Array, names: Iterable[str]) -> "TextTable":
+        """Return some of the rows, which are in order, with those of the columns that are there."""
         is_taken = np.zeros(len(self.rows), bool)
         is_taken[rows] = True
-        return replace(self, rows=self.rows.filter(is_taken), places=rows)
+        columns = self.rows.select([it for it in names if it in self.rows.column_names])
+        return replace(self, rows=columns.filter(is_taken), places=rows)
 
     def texts(self, name: str) -> pa.ChunkedArray:
         """Return a column without the spaces round its cells."""
@@ -47,17 +53,18 @@ class TextTable:
         """Return a column as places in a list of its distinct texts."""
         encoded = self.rows[name].dictionary_encode().combine_chunks()
         trimmed = pc.utf8_trim_whitespace(encoded.dictionary).dictionary_encode()
-        return trimmed.indices.to_numpy()[
-            encoded.indices.to_numpy()
-        ], trimmed.dictionary.to_pylist()
+        codes = encoded.indices
+        if len(trimmed.dictionary) < len(trimmed):
+            codes = trimmed.indices.take(codes)
+        return codes.to_numpy(), trimmed.dictionary.to_pylist()
 
     def whole_numbers(
         self, name: str, least: int = 0, most: int = 2**63 - 1, blank: int | None = None
     ) -> Array:
         """Return a column of integers, with `blank` for an empty cell if that is allowed."""
         values, states = self._numbers(name, 0, is_whole=True)
-        if blank is not None:
-            values[states == ABSENT], states[states == ABSENT] = blank, EXACT
+        if blank is not None and (is_blank := states == ABSENT).any():
+            values[is_blank], states[is_blank] = blank, EXACT
         self.require(name, states == EXACT, "is no whole number")
         self.require(name, (values >= least) & (values <= most), f"is not from {least} to {most:,}")
         return values
@@ -65,7 +72,11 @@ class TextTable:
     def scaled(self, name: str, power: int) -> Array:
         """Return a column of decimal numbers times 10**power, to the nearest integer."""
         values, states = self._numbers(name, power, is_whole=False)
-        self.require(name, (states <= ROUNDED) & (abs(values) < 2**62), "is no usable number")
+        self.require(
+            name,
+            (states <= ROUNDED) & (values < 2**62) & (values > -(2**62)),
+            "is no usable number",
+        )
         return values
 
     def require(self, name: str, is_good: Array | pa.ChunkedArray, fault: str) -> None:
@@ -83,7 +94,15 @@ class TextTable:
         values, states, has_point = _parsed(self.rows[name], power)
         if not ((states == INVALID).any() or (has_point and (is_whole or self.separator == ";"))):
             return values, states
+        return _parsed(self.plain_numbers(name, is_whole), power)[:2]
+
+    def plain_numbers(self, name: str, is_whole: bool = False) -> pa.ChunkedArray:
+        """Return a column's texts with no marks for thousands, and with a point before decimals."""
         texts = self.texts(name)
+        has_both = np.asarray(pc.match_substring_regex(texts, _GROUPED_DECIMAL))
+        texts = pc.if_else(
+            has_both, pc.replace_substring_regex(texts, r"([.,]\d+$)|[^-\d]", r"\1"), texts
+        )
         is_grouped, could_be = (
             np.asarray(pc.match_substring_regex(texts, it)) for it in (_GROUPED, _AMBIGUOUS)
         )
@@ -103,13 +122,11 @@ class TextTable:
             is_decimal = ~could_be & ~is_grouped
             for has_mark in (has_comma, is_dotted & ~has_comma):
                 could_be &= ~(has_mark & (has_mark & is_decimal).any())
-            is_unsure = could_be & (not is_grouped.any())
+            is_unsure = could_be & (not (is_grouped | has_both).any())
             is_grouped = is_grouped | could_be
         self.require(name, ~is_unsure, "may be in the thousands or have decimals: write it without")
         plain = pc.replace_substring_regex(texts, r"[^-\d]", "")
-        return _parsed(pc.if_else(is_grouped, plain, pc.replace_substring(texts, ",", ".")), power)[
-            :2
-        ]
+        return pc.if_else(is_grouped, plain, pc.replace_substring(texts, ",", "."))
 
 
 def _parsed(texts: pa.ChunkedArray, power: int) -> tuple[Array, Array, bool]:
@@ -141,8 +158,9 @@ def parse_table(
     content: bytes,
     columns: Mapping[str, Iterable[str]],
     required: Sequence[str] | None = None,
+    repeating: Sequence[str] = (),
 ) -> TextTable:
-    """Do what `read_table` does with a file's content."""
+    """Do what `read_table` does with a file's content. `repeating` columns are for `categories`."""
     required = list(columns) if required is None else required
     header = find_header(content, columns, required)
     if header is None:
@@ -156,9 +174,17 @@ def parse_table(
         body = pa.py_buffer(re.sub(rb"(?m)^[ \t]+|[ \t]+(?=[ \t\r\n]|\Z)", b"", content[offset:]))
     wanted = [name for name in columns if name in names]
     misfits: list[str] = []
+    # Arrow lets a quote run to the end of the file. Only then is this extra row not seen alone.
+    is_open = has_quotes = b'"' in content
+    end_mark = f"#{separator * len(names)}\0"
+    if has_quotes:
+        body = pa.py_buffer(b"\n".join([body, end_mark.encode()]))
 
     def on_misfit(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.strip(_SEPARATORS)[:1] in ("", "#"):
+        nonlocal is_open
+        if row.text == end_mark:
+            is_open = False
+        if row.text.strip(_SEPARATORS)[:1] in ("", "#") or row.text.endswith(end_mark):
             return "skip"
         misfits.append(f"{row.text[:60]!r} has {row.actual_columns} cells, not {len(names)}")
         return "error"
@@ -171,11 +197,12 @@ def parse_table(
             pyarrow.csv.ReadOptions(column_names=names),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
-                newlines_in_values=b'"' in content,
+                newlines_in_values=has_quotes,
                 invalid_row_handler=on_misfit,
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted
+                column_types={it: _CODED if it in repeating else pa.string() for it in wanted},
+                include_columns=wanted,
             ),
         )
     except UnicodeDecodeError as error:
@@ -183,14 +210,22 @@ def parse_table(
         raise TraceError(f"{path} is not UTF-8 in line {line:,}. Save it as UTF-8.") from None
     except pa.ArrowInvalid as error:
         cause = f"the row {misfits[0]}" if misfits else error
+        if "straddl" in str(error):
+            cause = "a row is over the limit of 1 MiB, or has a quote that is never closed"
         raise TraceError(f"{path} is no valid table: {cause}. Correct that row.") from None
+    if is_open:
+        line = content.count(b"\n", 0, content.replace(b'""', b"  ").rfind(b'"')) + 1
+        raise TraceError(f"{path} has a quote in line {line:,} that is never closed. Correct it.")
     is_blank = True
     for name in wanted:
-        is_blank = pc.and_(is_blank, pc.equal(pc.ascii_ltrim_whitespace(rows[name]), ""))
+        cells = rows[name].cast(pa.string())
+        if pc.all(pc.greater_equal(cells, "!")).as_py():  # far quicker than trimming
+            break
+        is_blank = pc.and_(is_blank, pc.equal(pc.ascii_ltrim_whitespace(cells), ""))
         if not pc.any(is_blank).as_py():
             break
     else:
-        rows = rows.filter(pc.invert(is_blank))
+        rows = rows.cast(pa.schema(dict.fromkeys(wanted, pa.string()))).filter(pc.invert(is_blank))
     return TextTable(path, rows, separator)
 
 
@@ -200,8 +235,9 @@ def find_header(
     """Return where the data starts, its separator, and a distinct name for each of its columns."""
     known = {_plain(it): name for name, others in columns.items() for it in (name, *others)}
     offset = 0
-    for line in content[:_HEAD_BYTES].splitlines(keepends=True)[:_HEAD_LINES]:
-        offset += len(line)
+    for line in content[: _HEAD_BYTES + 1].splitlines(keepends=True)[:_HEAD_LINES]:
+        if (offset := offset + len(line)) > _HEAD_BYTES:
+            break
         text = line.decode("utf-8-sig", errors="replace").strip("\r\n").replace("\0", "?")
         for separator in _SEPARATORS:
             cells = (

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from .errors import TraceError
-from .sources import Paths, content_of, named, unpacked_suffix
+from .sources import Paths, content_of, levels_of, named, reading, unpacked_suffix
 from .tables import Reading
 
 MANIFEST = "pipit-mesh.json"
@@ -36,6 +36,7 @@ def reader_for(
     """
     found = format_of(paths, among)
     read: Callable[..., Reading] = importlib.import_module(f".{found}", __package__).read
+    read = reading(paths)(read)
     return partial(read, with_events=with_events) if found in ("chrome", "otf2") else read
 
 
@@ -54,14 +55,19 @@ def format_of(paths: Paths, among: Sequence[str] = ALL_FORMATS) -> str:
     return found
 
 
+def suffixes_of(path: Path) -> tuple[str, ...]:
+    """Return the endings of the files that the trace at a path is read from."""
+    found = format_of(path)
+    return (".parquet", ".json") if found == "parquet" else _SUFFIXES[found]
+
+
 def _of_folder(folder: Path, among: Sequence[str]) -> str | None:
-    for pattern in ("*", "*/*"):
-        files = [it for it in folder.glob(pattern) if it.name[0] != "."]
+    for files in levels_of(folder):
         # cProfile's files end in .prof too, but have no rank before that.
         suffixes = {unpacked_suffix(it) for it in files if not _OTHER_PROFILE.search(it.name)}
         for name in among:
             if suffixes & set(_SUFFIXES[name]) or (
-                name == "parquet" and (folder / MANIFEST).exists()
+                name == "parquet" and folder / MANIFEST in files
             ):
                 return name
     return "parquet" if folder.suffix == ".parquet" else None
