@@ -1,47 +1,95 @@
 """Event arguments are most of a file, so its text is held compressed until someone asks."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import Array
+from ..arrays import Array, ranges, run_starts, stable_order
 from ..errors import TraceError
-from ..tables import ARGUMENTS, table
+from ..tables import ARGUMENTS, column, table
 
 COLUMN = "Arguments"
 """Of EVENTS: a block's number times 2**32, plus the event's place in that block."""
 
-_CODEC = "zstd"
+_CODEC, _PLACE = "zstd", 0xFFFFFFFF
 
 
-class _Event(msgspec.Struct, gc=False):
+class Block(NamedTuple):
+    """The JSON of some events in a row."""
+
+    events: int
+    size: int
+    text: bytes
+
+
+class _Event(msgspec.Struct, gc=False, omit_defaults=True):
     args: Any = None
     id: Any = None
+    id2: Any = None
+    bind_id: Any = None
+
+    def arguments(self) -> dict[str, Any]:
+        own = self.args if isinstance(self.args, dict) else {}
+        name = self.id2 if self.id is None else self.id
+        if isinstance(name, dict):  # {"local": ...} or {"global": ...}
+            name = next(iter(name.values()), None)
+        own = own if name is None else {"id": name, **own}
+        return own if self.bind_id is None else {"bind_id": self.bind_id, **own}
 
 
 class _Document(msgspec.Struct, rename="camel"):
     trace_events: list[_Event]
 
 
-def packed(block: int, content: bytes) -> pa.Table:
-    """Return a file's JSON as a row of ARGUMENTS."""
-    text = pa.Codec(_CODEC, -1).compress(content, asbytes=True)
-    return table(ARGUMENTS, [block], [len(content)], [text])
+def packed(text: bytes, events: int) -> Block:
+    """Compress a trace, or an array of events."""
+    return Block(events, len(text), pa.Codec(_CODEC, -1).compress(text, asbytes=True))
+
+
+def table_of(blocks: Sequence[Block], numbers: Sequence[int]) -> pa.Table:
+    """Return the table of ARGUMENTS."""
+    return table(ARGUMENTS, numbers, [it.size for it in blocks], [it.text for it in blocks])
+
+
+def references_to(blocks: Sequence[Block], first: int) -> Array:
+    """Return the COLUMN of the events of some blocks, which are numbered from `first`."""
+    starts = (first + np.arange(len(blocks))) << 32
+    return ranges(starts, np.array([it.events for it in blocks], np.int64))
 
 
 def unpacked(blocks: pa.Table, references: Array) -> list[dict[str, Any]]:
     """Return the arguments that some references point to. A flow's or async event's id is `id`."""
     found: list[dict[str, Any]] = [{}] * len(references)
-    for block in blocks.to_pylist():
-        rows = np.flatnonzero(references >> 32 == block["Block"])
-        events = _events_of(block) if len(rows) else []
-        for row, place in zip(rows.tolist(), (references[rows] & 0xFFFFFFFF).tolist(), strict=True):
-            event = events[place]
-            own = event.args if isinstance(event.args, dict) else {}
-            found[row] = own if event.id is None else {"id": event.id, **own}
+    for _, events, rows in _opened(blocks, references):
+        for row, place in zip(rows.tolist(), (references[rows] & _PLACE).tolist(), strict=True):
+            found[row] = events[place].arguments()
     return found
+
+
+def pruned(blocks: pa.Table, events: pa.Table) -> pa.Table:
+    """Return blocks that hold these events' arguments, and nothing else of their files."""
+    if not len(blocks):
+        return blocks
+    references, numbers, kept = column(events, COLUMN), [], []
+    for number, whole, rows in _opened(blocks, references):
+        part = [_Event()] * len(whole)
+        for place in (references[rows] & _PLACE).tolist():
+            part[place] = whole[place]
+        numbers.append(number)
+        kept.append(packed(msgspec.json.encode(part), len(part)))
+    return table_of(kept, numbers)
+
+
+def _opened(blocks: pa.Table, references: Array) -> Iterator[tuple[int, list[_Event], Array]]:
+    """Yield each block that is referred to: its number, its events, and the references' rows."""
+    place_of = {number: place for place, number in enumerate(blocks["Block"].to_pylist())}
+    order = stable_order(numbers := references >> 32)
+    for rows in np.split(order, run_starts(numbers[order]))[1:]:
+        if (number := int(numbers[rows[0]])) in place_of:
+            yield number, _events_of(blocks.slice(place_of[number], 1).to_pylist()[0]), rows
 
 
 def _events_of(block: dict[str, Any]) -> list[_Event]:

@@ -17,33 +17,42 @@ from .document import Scalar
 from .ranks import Ranks, id_order
 
 _TYPES = {"X": EventType.Enter, "B": EventType.Enter, "E": EventType.Leave}
-_GPU_CATEGORIES = {"kernel", "gpu_memcpy", "gpu_memset", "gpu_user_annotation", "memcpy", "memset"}
+_GPU_CATEGORIES = {
+    *("kernel", "gpu_memcpy", "gpu_memset", "gpu_user_annotation", "cuda_sync", "cuda_event"),
+    *("memcpy", "memset"),  # before 2023
+}
 
 _Thread = tuple[int, Scalar, Scalar]
 
 
-class Instant(NamedTuple):
-    """An event to add on the thread of one of a file's rows."""
+class Instants(NamedTuple):
+    """Sends and receives to add to a file's events, each on the thread of one of its rows."""
 
-    row: int
-    time: int
-    name: str
+    rows: Array
+    times: Array
+    is_send: Array
 
 
-def events_of(
-    ranks: Ranks, added: Sequence[Sequence[Instant]], origin: int
-) -> tuple[Tables, list[Array]]:
-    """Merge each rank's files and their `added` instants.
+def events_of(ranks: Ranks, added: Sequence[Instants], origin: int) -> tuple[Tables, list[Array]]:
+    """Merge each rank's files and their `added` instants. The files give up their events.
 
     Also return, for each file, the event of each of its rows and then of each added instant.
     """
     of_rank = defaultdict(list)
     for place in sorted(range(len(ranks.files)), key=ranks.of_file.__getitem__):
         of_rank[ranks.of_file[place]].append(place)
-    merged = in_parallel(lambda it: _Merger(ranks, it, added).tables(origin), of_rank.values())
+    first_block = offsets_of([len(it.blocks) for it in ranks.files])
+
+    def merged(places: list[int]) -> tuple[Tables, list[Array]]:
+        result = _Merger(ranks, places, added, first_block).tables(origin)
+        for place in places:
+            ranks.files[place].forget_events()
+        return result
+
     batches, first_event = [], 0
     event_of: dict[int, Array] = {}
-    for places, (tables, events) in zip(of_rank.values(), merged, strict=True):
+    results = in_parallel(merged, of_rank.values())
+    for places, (tables, events) in zip(of_rank.values(), results, strict=True):
         batches.append(tables)
         event_of |= {place: it + first_event for place, it in zip(places, events, strict=True)}
         first_event += len(tables.events)
@@ -53,31 +62,41 @@ def events_of(
 class _Merger:
     """Holds the rows of some files end to end, each file's followed by its added instants."""
 
-    def __init__(self, ranks: Ranks, places: list[int], added: Sequence[Sequence[Instant]]) -> None:
+    def __init__(
+        self, ranks: Ranks, places: list[int], added: Sequence[Instants], first_block: Array
+    ) -> None:
         self._ranks, self._places = ranks, places
         self._labels: list[Label] = []
         self._thread_of: list[_Thread] = []
-        parts = []
+        parts, blocks = [], []
         for place in places:
             file, extra = ranks.files[place], added[place]
             own = file.columns
-            beside = (own.labels[own.label[it.row]] for it in extra)
+            kinds, kind = np.unique(own.label[extra.rows] * 2 + extra.is_send, return_inverse=True)
             labels = own.labels + [
-                Label("i", it.name, "", *near[3:]) for it, near in zip(extra, beside, strict=True)
+                Label("i", "MpiSend" if it % 2 else "MpiRecv", "", *own.labels[it // 2][3:])
+                for it in kinds.tolist()
             ]
-            nothing = np.full(len(extra), NONE)
+            references = np.full(len(own.label) + len(kind), NONE)
+            if file.blocks:
+                references[: len(own.label)] = arguments.references_to(
+                    file.blocks, first_block[place]
+                )
+                blocks.append(
+                    arguments.table_of(file.blocks, range(*first_block[place : place + 2]))
+                )
             parts.append(
                 (
-                    np.append(own.label, np.arange(len(own.labels), len(labels)))
-                    + len(self._labels),
-                    np.append(own.start, np.array([it.time for it in extra], np.int64)),
-                    np.append(own.duration, nothing),
-                    np.append(own.is_timed, np.ones(len(extra), bool)),
-                    np.append(np.arange(len(own.label)) | file.block << 32, nothing),
+                    np.append(own.label, kind + len(own.labels)) + len(self._labels),
+                    np.append(own.start, extra.times),
+                    np.append(own.duration, np.full(len(kind), NONE)),
+                    np.append(own.is_timed, np.ones(len(kind), bool)),
+                    references,
                 )
             )
             self._labels += labels
             self._thread_of += [(ranks.rank(place, it.pid), it.pid, it.tid) for it in labels]
+        self._blocks = pa.concat_tables(blocks or [Tables().arguments])
         self._first_row = offsets_of([len(it[0]) for it in parts])
         label, start, duration, is_timed, reference = map(np.concatenate, zip(*parts, strict=True))
         self._rows = rows = np.flatnonzero(is_timed)
@@ -121,6 +140,7 @@ class _Merger:
         tables = Tables(
             self._events(laid),
             laid.threads(process, occurrence(process), names, kinds),
+            arguments=self._blocks,
             counters={name: pa.concat_tables(samples) for name, samples in counters.items()},
         )
         return tables, event_of

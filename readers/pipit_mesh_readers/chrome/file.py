@@ -1,7 +1,6 @@
 """All that is kept of one file, once its JSON is gone."""
 
-import zlib
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,10 +14,12 @@ from ..diagnostics import Diagnostic
 from ..instants import RECEIVE_NAMES, SEND_NAMES
 from ..sources import salvaged_content
 from ..tables import NONE
-from . import arguments
-from .columns import METADATA, Columns, arguments_of, columns_of
-from .document import Document, Event, Scalar, load
-from .pytorch.calls import Call, calls_of
+from .arguments import Block, packed
+from .columns import METADATA, Columns, Events, Label, Labeller, Piece, arguments_of, columns_of
+from .document import NULL, Document, Event, NotATraceError, Scalar, load
+from .pytorch.calls import NO_CALLS, Calls
+from .pytorch.finding import calls_of
+from .pytorch.spans import role_of
 
 _MOST_COUNTERS = 1000
 _PYTORCH_NAMES = ("aten::", "c10d::", "record_param_comms", "nccl:", "gloo:", "ProfilerStep#")
@@ -39,7 +40,6 @@ class File:
     """One trace file."""
 
     path: Path
-    block: int
     top: Document
     """Without its events."""
     columns: Columns
@@ -52,33 +52,62 @@ class File:
     """Of processes by (pid,), and of threads by (pid, tid)."""
     counters: dict[str, tuple[Array, Array]] = field(default_factory=dict)
     instants: dict[str, Array] = field(default_factory=dict)
-    calls: list[Call] = field(default_factory=list)
-    arguments: pa.Table | None = None
+    gpus: list[str] = field(default_factory=list)
+    calls: Calls = NO_CALLS
+    blocks: list[Block] = field(default_factory=list)
+
+    def forget_events(self) -> None:
+        """Free the memory that follows the number of events."""
+        none = np.empty(0, np.int64)
+        self.columns, self.counters = Columns([], none, none, none, none), {}
+        self.blocks = []
 
 
-def read_file(path: Path, block: int, salvage: bool, with_events: bool) -> File:
-    """Read a file, which is number `block` of its trace."""
+def read_file(path: Path, salvage: bool, with_events: bool) -> File:
+    """Read one of a trace's files."""
     content, found = salvaged_content(path, salvage)
+    labeller = Labeller(_needs_arguments)
     with ThreadPoolExecutor(1) as beside:
-        # Compressing needs no GIL, so it runs while the text is decoded.
-        packing = beside.submit(arguments.packed, block, content) if with_events else None
-        top, text = load(path, content, found, salvage)
-        file = _file(path, block, top, found, salvage)
-        if packing:
-            file.arguments = packing.result() if text is content else arguments.packed(block, text)
-        elif file.is_pytorch:
-            kernels = [it for it in file.columns.labels if it.category.lower() == "kernel"]
-            none = np.empty(0, np.int64)
-            file.columns, file.counters = Columns(kernels, none, none, none, none), {}
+
+        def digest(events: list[Event], text: bytes) -> tuple[Piece, Future[Block] | None]:
+            # Compressing needs no GIL, so it runs while the next piece is decoded.
+            packing = beside.submit(packed, text, len(events)) if with_events else None
+            return labeller.piece(events), packing
+
+        top, pieces = load(path, content, digest, found, salvage)
+        del content
+        if not found and not any(it.phase for it in labeller.labels):
+            raise NotATraceError(f"{path} is JSON, but holds no trace events.")
+        columns, events, more = columns_of(
+            path, labeller.labels, [it for it, _ in pieces], top.base_time_nanoseconds, salvage
+        )
+        file = _file(path, top, columns, events, found + more)
+        file.blocks = [packing.result() for _, packing in pieces if packing]
+    if file.is_pytorch and not with_events:
+        file.forget_events()
     return file
 
 
+def _needs_arguments(label: Label) -> bool:
+    return label.phase == "C" or _is_name(label) or _is_message(label) or bool(role_of(label))
+
+
+def _is_name(label: Label) -> bool:
+    return label.phase == METADATA and label.name in ("process_name", "thread_name")
+
+
+def _is_message(label: Label) -> bool:
+    return label.phase in "iI" and label.name in SEND_NAMES + RECEIVE_NAMES
+
+
 def _file(
-    path: Path, block: int, document: Document, found: list[Diagnostic], salvage: bool
+    path: Path, top: Document, columns: Columns, events: Events, found: list[Diagnostic]
 ) -> File:
-    events, top = document.trace_events or [], msgspec.structs.replace(document, trace_events=None)
-    columns, more = columns_of(path, events, top.base_time_nanoseconds, salvage)
-    file = File(path, block, top, columns, found + more)
+    for key, text in (("samples", top.samples), ("systemTraceEvents", top.system_trace_events)):
+        has_any = len(text) > len(NULL)
+        found.append(Diagnostic("records-not-kept", has_any, f"files have {key} beside the events"))
+    top.samples = top.system_trace_events = NULL
+    file = File(path, top, columns, found)
     has_operators = any(it.name.startswith(_PYTORCH_NAMES) for it in columns.labels)
     file.is_pytorch = (
         bool(top.distributed_info or top.schema_version or has_operators) and not top.pipit_mesh
@@ -87,24 +116,23 @@ def _file(
         file.span = int(times.min()), int(times.max())
     file.fingerprint = _fingerprint(columns)
     file.names = _names(events, columns)
-    file.counters = _counters(events, columns, file.findings)
+    file.gpus = sorted({str(it.pid) for it in columns.labels if it.category.lower() == "kernel"})
+    file.counters = _counters(events, columns, found)
     file.instants = _instants(events, columns)
     if not top.pipit_mesh:  # our own files hold their messages as instants
-        file.calls = calls_of(events, columns, file.findings)
+        file.calls = calls_of(events, columns, found)
     return file
 
 
 def _fingerprint(columns: Columns) -> tuple[int, ...]:
     """Return sums, so that the order of the events does not matter."""
-    names = columns.by_label(lambda it: zlib.crc32(repr(it[:3]).encode()), np.int64)
-    mixed = (names * columns.start) ^ (columns.duration + names)
-    return tuple(int(it.sum(where=columns.is_timed)) for it in (names, columns.start, mixed))
+    names = columns.by_label(lambda it: hash(it[:3]), np.int64) * columns.is_timed
+    mixed = (names * columns.start) ^ (columns.duration * columns.is_timed + names)
+    return int(names.sum()), int(mixed.sum())
 
 
-def _names(events: list[Event], columns: Columns) -> dict[tuple[Scalar, ...], str]:
-    rows = columns.rows(
-        lambda it: it.phase == METADATA and it.name in ("process_name", "thread_name")
-    )
+def _names(events: Events, columns: Columns) -> dict[tuple[Scalar, ...], str]:
+    rows = columns.rows(_is_name)
     names: dict[tuple[Scalar, ...], str] = {}
     for row, given in zip(rows, arguments_of(events, rows, dict[str, Any]), strict=True):
         label = columns.labels[columns.label[row]]
@@ -115,38 +143,47 @@ def _names(events: list[Event], columns: Columns) -> dict[tuple[Scalar, ...], st
 
 
 def _counters(
-    events: list[Event], columns: Columns, found: list[Diagnostic]
+    events: Events, columns: Columns, found: list[Diagnostic]
 ) -> dict[str, tuple[Array, Array]]:
-    """Return the rows and the values of each series, named as Perfetto names its tracks."""
+    """Return the rows and the values of each series. A counter is known by its name and id."""
     rows = columns.rows(lambda it: it.phase == "C")
-    rows = rows[columns.is_timed[rows]]
-    numbers: dict[str, int] = {}
-    name_of = columns.by_label(lambda it: numbers.setdefault(it.name, len(numbers)))[rows]
-    order, names = stable_order(name_of), list(numbers)
-    counters: dict[str, tuple[Array, Array]] = {}
-    for part in np.split(order, run_starts(name_of[order]))[1:]:
-        samples = arguments_of(events, rows[part], dict[str, float])
-        found.append(
-            Diagnostic(
-                "records-not-kept", samples.count(None), "counter values that are no numbers"
-            )
-        )
-        entries = pa.array(samples, pa.map_(pa.string(), pa.float64()))
-        owner = np.repeat(rows[part], np.diff(entries.offsets.to_numpy()))
-        series = entries.keys.dictionary_encode()
-        keys = series.dictionary.to_pylist()
-        room = max(_MOST_COUNTERS - len(counters), 0)
-        detail = f"counters past the first {_MOST_COUNTERS:,}, which stay among the arguments"
-        found.append(Diagnostic("records-not-kept", len(keys[room:]), detail))
-        for code, key in enumerate(keys[:room]):
-            is_own = series.indices.to_numpy() == code
-            name = names[name_of[part[0]]] + f" {key}" * (key != "value")
-            counters[name.strip()] = owner[is_own], entries.items.to_numpy()[is_own]
-    return counters
+    if not len(rows := rows[columns.is_timed[rows]]):
+        return {}
+    samples = [it or {} for it in arguments_of(events, rows, dict[str, msgspec.Raw])]
+    names = [columns.labels[it].name for it in columns.label[rows].tolist()]
+    ids = [events[row].id for row in rows.tolist()]
+    names = [name if it is None else f"{name}[{it}]" for name, it in zip(names, ids, strict=True)]
+    series = [
+        name if key == "value" else f"{name} {key}".strip()
+        for name, sample in zip(names, samples, strict=True)
+        for key in sample
+    ]
+    values = np.array([_number(text) for it in samples for text in it.values()])
+    is_number = ~np.isnan(values)
+    owners, values = np.repeat(rows, [len(it) for it in samples])[is_number], values[is_number]
+    coded = pa.array(series, pa.string()).filter(is_number).dictionary_encode()
+    lost = samples.count({}) + len(series) - len(coded)
+    found.append(Diagnostic("records-not-kept", lost, "counter values that are no numbers"))
+    detail = f"counters past the first {_MOST_COUNTERS:,}, which stay among the arguments"
+    found.append(Diagnostic("records-not-kept", len(coded.dictionary[_MOST_COUNTERS:]), detail))
+    codes = coded.indices.to_numpy()
+    order = stable_order(codes)
+    parts = np.split(order, run_starts(codes[order])[1 : _MOST_COUNTERS + 1])
+    return {
+        name: (owners[part], values[part])
+        for name, part in zip(coded.dictionary[:_MOST_COUNTERS].to_pylist(), parts, strict=False)
+    }
 
 
-def _instants(events: list[Event], columns: Columns) -> dict[str, Array]:
-    rows = columns.rows(lambda it: it.name in SEND_NAMES + RECEIVE_NAMES and it.phase in "iI")
+def _number(text: msgspec.Raw) -> float:
+    try:
+        return float(bytes(text).strip(b'"'))
+    except ValueError:
+        return np.nan
+
+
+def _instants(events: Events, columns: Columns) -> dict[str, Array]:
+    rows = columns.rows(_is_message)
     if not len(rows := rows[columns.is_timed[rows]]):
         return {}
     given = [
@@ -158,6 +195,8 @@ def _instants(events: list[Event], columns: Columns) -> dict[str, Array]:
     peer = np.where(is_send, receiver, sender)
     return {
         "row": rows,
+        "pid": np.array([it.pid for it in columns.labels], object)[columns.label[rows]],
+        "time": columns.start[rows],
         "is_send": is_send,
         "peer": peer,
         "size": size,

@@ -3,10 +3,12 @@
 import re
 from typing import NamedTuple
 
+import numpy as np
+
 from ..assembly import MOST_RANKS
 from ..diagnostics import Diagnostic
 from ..errors import TraceError
-from .document import Scalar
+from .document import DistributedInfo, Scalar
 from .file import File
 
 _RANK_IN_NAME = re.compile(r"(?:rank|worker)[-_ ]?(\d{1,7})(?!\d)", re.IGNORECASE)
@@ -86,7 +88,16 @@ def ranks_of(files: list[File]) -> Ranks:
 
 
 def _stated_rank(file: File) -> int | None:
-    if (info := file.top.distributed_info) and info.rank is not None:
+    info, kinds = file.top.distributed_info or DistributedInfo(), file.calls.kinds
+    # For a trace on demand, Kineto copies the `Rank` of a call, which may be a root or a peer.
+    is_copied = info.nccl_version == "unknown"
+    if info.rank is not None and not is_copied:
+        return info.rank
+    for kind in kinds:
+        if kind.own_place is not None and kind.naming.start is not None and kind.naming.stride:
+            return kind.naming.start + kind.own_place * kind.naming.stride
+    is_doubtful = any(it.own_place is None and it.naming.size == info.world_size for it in kinds)
+    if info.rank is not None and not is_doubtful:
         return info.rank
     in_name = _RANK_IN_NAME.search(file.path.name) or _RANK_IN_NAME.search(file.path.parent.name)
     return int(in_name[1]) if in_name else None
@@ -96,7 +107,7 @@ def _by_process(file: File, found: list[Diagnostic]) -> Ranks:
     """Where messages name their peers, the pids are the ranks."""
     used = {
         file.columns.labels[it].pid
-        for it in set(file.columns.label[file.columns.is_timed].tolist())
+        for it in np.unique(file.columns.label[file.columns.is_timed]).tolist()
     }
     pids, size = sorted(used, key=id_order), (file.top.pipit_mesh or {}).get("ranks", 0)
     numbers = [pid for pid in pids if isinstance(pid, int) and 0 <= pid < MOST_RANKS]

@@ -1,10 +1,9 @@
 """Read one Chrome trace, or one for each rank."""
 
 from dataclasses import replace
-from operator import attrgetter
+from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from .. import instants
 from ..arrays import Array
@@ -62,17 +61,13 @@ def read(
     unwritten = sum((it.top.pipit_mesh or {}).get("notWritten", 0) for it in ranks.files)
     detail = "collectives and gets have no sizes in this file; Parquet keeps them"
     found += [it for file in ranks.files for it in file.findings] + ranks.findings + calls.findings
-    found += [stand_ins, absent_ranks(is_absent), *[lost] * (not calls.messages)]
+    found += [stand_ins, absent_ranks(is_absent), *[lost] * (not calls.has_messages)]
     found.append(Diagnostic("calls-without-records", unwritten, detail, True))
-    blocks = pa.concat_tables(
-        [tables.arguments, *filter(None, map(attrgetter("arguments"), ranks.files))]
-    )
     tables = replace(
         tables,
         sends=sends,
         receives=receives,
         collectives=collectives,
-        arguments=blocks,
         diagnostics=tuple(found),
     )
     hosts, more = _about_processes(ranks, size)
@@ -86,14 +81,14 @@ def _read_files(
     """Other JSON may lie in a folder, or match a glob, beside the traces."""
     listed = files_of(paths, lambda it: unpacked_suffix(it) == ".json", "Chrome trace (*.json)")
 
-    def attempt(block: int) -> File | NotATraceError:
+    def attempt(path: Path) -> File | NotATraceError:
         try:
-            return read_file(listed[block], block, salvage, with_events)
+            return read_file(path, salvage, with_events)
         except NotATraceError as error:
             return error.with_traceback(None)  # which would keep the file's text alive
 
     results = []
-    for result in in_parallel(attempt, range(len(listed))):
+    for result in in_parallel(attempt, listed):
         results.append(result)
         progress(len(results) / len(listed))
     files = [it for it in results if isinstance(it, File)]
@@ -116,14 +111,13 @@ def _instants(ranks: Ranks, event_of: list[Array], origin: int) -> dict[str, Arr
     parts = []
     for place, file in enumerate(ranks.files):
         if file.instants:
-            rows, own = file.instants["row"], file.columns
-            process = np.array([ranks.rank(place, it.pid) for it in own.labels])[own.label[rows]]
+            own = file.instants
             more = {
-                "process": process,
-                "time": own.start[rows] - origin,
-                "event": event_of[place][rows],
+                "process": np.array([ranks.rank(place, it) for it in own["pid"]]),
+                "time": own["time"] - origin,
+                "event": event_of[place][own["row"]],
             }
-            parts.append(file.instants | more)
+            parts.append(own | more)
     return {name: np.concatenate([it[name] for it in parts]) for name in parts[0]}
 
 
@@ -137,9 +131,6 @@ def _about_processes(
     if ranks.of_pid:
         return hosts, {"Name": names}
     for rank, file in zip(ranks.of_file, ranks.files, strict=True):
-        gpus = sorted(
-            {str(it.pid) for it in file.columns.labels if it.category.lower() == "kernel"}
-        )
         hosts[rank] = hosts[rank] or file.top.host_name
-        devices[rank] = devices[rank] or ", ".join(f"GPU {it}" for it in gpus) or None
+        devices[rank] = devices[rank] or ", ".join(f"GPU {it}" for it in file.gpus) or None
     return hosts, {"Device": devices}

@@ -1,22 +1,20 @@
 """The calls of all ranks, as messages and collectives."""
 
-from collections import defaultdict
-from itertools import count
-
 import numpy as np
 import pyarrow as pa
 
-from ...arrays import Array, offsets_of
+from ...arrays import Array, occurrence, offsets_of, one_of, ranges, stable_order
 from ...diagnostics import FITTED_PAIRS, Diagnostic
 from ...tables import COLLECTIVES, IS_ROOTED, NONE, Operation, Variant, coded, shares_of, table
-from ..events import Instant
+from ..events import Instants
 from ..ranks import Ranks
-from .calls import Call
+from .calls import NO_CALLS, Calls, Message, is_message
 from .groups import Groups
-from .inference import Group
+from .joins import distinct
 from .numbering import call_numbers
-from .vocabulary import SEND
 
+_GATHERS = one_of(Operation.gather, Operation.allgather)
+_SCATTERS = one_of(Operation.scatter, Operation.reduce_scatter)
 _NEXT_TIME = "record every rank with a current PyTorch and record_shapes=True"
 _TO_TELL_GROUPS = (
     "make the groups before the profiler starts, and record every rank with record_shapes=True"
@@ -45,188 +43,168 @@ class Communication:
     """What PyTorch's ranks sent, as far as their traces tell."""
 
     def __init__(self, ranks: Ranks) -> None:
-        self._files, calls = ranks.files, []
-        for place, (rank, file) in enumerate(zip(ranks.of_file, ranks.files, strict=True)):
-            for call in file.calls:
-                call.file, call.rank = (
-                    place,
-                    ranks.rank(place, call.first.thread[0]) if ranks.of_pid else rank,
-                )
-            calls += file.calls
-        calls.sort(key=lambda it: (it.rank, it.first.start))
-        groups = Groups(ranks)
-        self.findings = [groups.resolve(calls)]
+        calls, self._groups = _gathered(ranks), Groups(ranks)
+        self.findings = [self._groups.resolve(calls)]
+        self.communicators = self._number_communicators(calls)
+        self._collectives = calls._replace(rows=calls.rows[~is_message(calls.rows)])
+        self._messages = messages = calls.rows[is_message(calls.rows)]
+        self._messages_in = np.bincount(messages["file"], minlength=len(ranks.files))
+        self._is_send = messages["operation"] == Message.send
+        self._times = np.where(self._is_send, messages["start"], messages["end"])
 
-        self.communicators: list[tuple[str, str, list[int]]] = []
-        self._numbers: dict[tuple[Group, str], int] = {}
-        self._descriptions = {group: description for group, description, _ in groups.listed()}
-        used = {call.group for call in calls}
-        for call in sorted(
-            (it for it in calls if it.group), key=lambda it: -len(it.group[1]) if it.group else 0
-        ):
-            self._number(call.group, call.library)
-        for group, _, library in groups.listed():
-            if group not in used:
-                self._number(group, library)
+        is_sized = messages["block"] != NONE
+        is_missing = self._is_send | (len(set(ranks.of_file)) < ranks.size)
+        for loss, is_lost in ((_UNSIZED, ~is_sized), (_NO_PEER, is_sized & (messages["peer"] < 0))):
+            self._note(loss, is_lost, is_missing)
 
-        self.messages = [it for it in calls if it.is_message]
-        self._collectives = [it for it in calls if not it.is_message]
-        has_every_sender = len(set(ranks.of_file)) == ranks.size
-        for call in self.messages:
-            if call.sizes.block is None or call.peer is None:
-                loss = _UNSIZED if call.sizes.block is None else _NO_PEER
-                is_missing = call.operation == SEND or not has_every_sender
-                self.findings.append(loss._replace(traffic_missing=is_missing))
+    @property
+    def has_messages(self) -> bool:
+        """Whether any call is a send or a receive."""
+        return len(self._messages) > 0
 
-    def instants(self) -> list[list[Instant]]:
+    def instants(self) -> list[Instants]:
         """Return the events to add to each file, one for each of its messages."""
-        added: list[list[Instant]] = [[] for _ in self._files]
-        for call in self.messages:
-            name = "MpiSend" if call.operation == SEND else "MpiRecv"
-            added[call.file].append(Instant(call.timed.row, _time_of(call), name))
-        return added
+        rows = self._messages
+        by_file = np.split(stable_order(rows["file"]), np.cumsum(self._messages_in)[:-1])
+        return [
+            Instants(rows["timed_row"][it], self._times[it], self._is_send[it]) for it in by_file
+        ]
 
     def message_fields(self, origin: int, event_of: list[Array] | None) -> dict[str, Array]:
         """Return the fields that `instants.ends_of` takes."""
-        next_row = [count(len(it.columns.label)) for it in self._files]
-        rows = [
-            (
-                *(it.rank, _or_none(it.peer), _or_none(it.sizes.block), _time_of(it) - origin),
-                *(it.sizes.tag, self._number(it.group, it.library), it.operation == SEND),
-                event_of[it.file][next(next_row[it.file])] if event_of else NONE,
-            )
-            for it in self.messages
-        ]
-        names = "process", "peer", "size", "time", "tag", "communicator", "is_send", "event"
-        columns = np.clip(np.array(rows, object).reshape(-1, len(names)), NONE, 2**62)
-        fields = dict(zip(names, columns.astype(np.int64).T, strict=True))
-        return fields | {"is_send": fields["is_send"] > 0}
+        rows = self._messages
+        from_end = occurrence(rows["file"]) - self._messages_in[rows["file"]]
+        return {
+            **{name: rows[name] for name in ("peer", "tag", "communicator")},
+            **{"process": rows["rank"], "size": rows["block"], "time": self._times - origin},
+            **{"is_send": self._is_send, "event": _events(event_of, rows["file"] + 1, from_end)},
+        }
 
     def collectives(self, origin: int, event_of: list[Array] | None) -> pa.Table:
         """Return the table of collectives, and note in `findings` those that give no pairs."""
-        calls = self._collectives
-        communicators = [self._number(it.group, it.library) for it in calls]
-        numbers = call_numbers(calls, communicators)
-        together = defaultdict(list)
-        for call, communicator, number in zip(calls, communicators, numbers, strict=True):
-            together[
-                communicator, number, call.operation, call.rank * (communicator == NONE)
-            ].append(call)
+        rows = self._collectives.rows
+        operation, members = rows["operation"].astype(np.int8), self._groups.sizes(rows)
+        root = self._groups.member(rows, np.where(members == 1, 0, rows["local_peer"]))
+        root[~IS_ROOTED[operation]] = NONE
+        numbers = call_numbers(rows)
+        alone = rows["rank"] * (rows["communicator"] == NONE)
+        _, call = distinct(rows["communicator"], numbers, operation, alone)
+        block, whole, differ = _blocks(rows, call, members)
+        whole[IS_ROOTED[operation] & (root != NONE) & (root != rows["rank"])] = 0
 
-        rows, shares, counts = [], [], []
-        receivers: list[int] = []
-        blocks = {
-            key: [it.sizes.block for it in members if it.sizes.block is not None]
-            for key, members in together.items()
-        }
-        totals = {key: (sum(it), len(set(it)) > 1, len(it)) for key, it in blocks.items()}
-        for call, communicator, number in zip(calls, communicators, numbers, strict=True):
-            key = communicator, number, call.operation, call.rank * (communicator == NONE)
-            members, local = call.group[1] if call.group else (), call.sizes.local_peer
-            local, operation = 0 if len(members) == 1 else local, Operation[call.operation]
-            root = (
-                members[local]
-                if IS_ROOTED[operation] and local is not None and local < len(members)
-                else NONE
-            )
-            block = call.sizes.block
-            if block is None and operation == Operation.scatter and blocks[key]:
-                block = blocks[key][0]  # only the root's events have the element type
-            if block is None and operation == Operation.reduce_scatter and members:
-                block = call.sizes.received and call.sizes.received // len(members)
-            size_in, size_out, variant = _buffers(call, block, root, *totals[key])
-            listed = (
-                call.sizes.shares
-                if size_in != NONE and call.sizes.shares and len(call.sizes.shares) == len(members)
-                else []
-            )
-            receivers += members[: len(listed)]
-            shares += listed
-            counts.append(len(listed))
-            self.findings += _losses(
-                operation, block, communicator, root, variant == Variant.uneven and not listed
-            )
-            times = call.timed.start - origin, call.end - origin
-            rows.append(
-                (
-                    call.rank,
-                    operation,
-                    communicator,
-                    number,
-                    root,
-                    size_in,
-                    size_out,
-                    *times,
-                    variant,
-                    size_in,
-                    size_out,
-                    event_of[call.file][call.first.row] if event_of else NONE,
-                )
-            )
-
-        columns: list[Array | pa.Array] = [
-            it.astype(np.int32) if field.type == pa.int32() else it
-            for it, field in zip(
-                np.array(rows, np.int64).reshape(-1, 13).T.copy(), COLLECTIVES, strict=False
-            )
-        ]
-        columns[1], columns[9] = coded(columns[1], Operation), coded(columns[9], Variant)
-        listed_shares = shares_of(
-            offsets_of(counts),
-            np.array(receivers, np.int32),
-            np.array(shares, np.int64),
-            np.array(counts) > 0,
+        is_sized, is_exchange = block != NONE, operation == Operation.alltoall
+        size_in = np.where(is_sized & _SCATTERS[operation], whole, block)
+        size_out = np.where(is_sized & _GATHERS[operation], whole, block)
+        size_out = np.where(
+            is_sized & is_exchange & (rows["received"] >= 0), rows["received"], size_out
         )
-        return table(COLLECTIVES, *columns, listed_shares)
+        listed = self._collectives.each(lambda it: None if it.shares is None else len(it.shares))
+        is_uneven = np.where(is_exchange, listed != 0, differ & (_GATHERS | _SCATTERS)[operation])
+        is_uneven &= is_sized
+        counts = np.where(is_sized & (listed == members), listed, 0)
 
-    def _number(self, group: Group | None, library: str) -> int:
-        if group is None:
-            return NONE
-        if (group, library) not in self._numbers:
-            self._numbers[group, library] = len(self.communicators)
-            description = self._descriptions.get(group, "")
-            name = group[0] if description in ("", "undefined") else description
-            self.communicators.append((name, library, list(group[1])))
-        return self._numbers[group, library]
+        has_group = is_sized & (rows["communicator"] != NONE)
+        self._note(_UNSIZED, ~is_sized)
+        self._note(_NO_GROUP, is_sized & ~has_group, operation != Operation.barrier)
+        self._note(_NO_ROOT, has_group & IS_ROOTED[operation] & (root == NONE))
+        self._note(FITTED_PAIRS, has_group & is_exchange & is_uneven & (counts == 0), False)
+        process, communicator, root = (
+            it.astype(np.int32) for it in (rows["rank"], rows["communicator"], root)
+        )
+        return table(
+            COLLECTIVES,
+            *(process, coded(operation, Operation), communicator, numbers, root, size_in, size_out),
+            *(rows["start"] - origin, rows["end"] - origin, coded(is_uneven, Variant)),
+            *(
+                size_in,
+                size_out,
+                _events(event_of, rows["file"], rows["row"]),
+                self._shares(counts),
+            ),
+        )
+
+    def _shares(self, counts: Array) -> pa.ListArray:
+        rows, kinds = self._collectives
+        lists = pa.array([it.shares for it in kinds], pa.list_(pa.int64()))
+        sizes = lists.values.to_numpy()[ranges(lists.offsets.to_numpy()[rows["kind"]], counts)]
+        call = np.repeat(np.arange(len(rows)), counts)
+        receivers = self._groups.member(rows, ranges(0, counts), call).astype(np.int32)
+        return shares_of(offsets_of(counts), receivers, sizes, counts > 0)
+
+    def _number_communicators(self, calls: Calls) -> list[tuple[str, str, tuple[int, ...]]]:
+        """A communicator is a group's use by one library. The large ones come first."""
+        rows, groups, listed = calls.rows, self._groups, self._groups.listed()
+        libraries: dict[str, int] = {}
+        library = calls.each(lambda it: libraries.setdefault(it.library, len(libraries)))
+        examples, use = distinct(rows["group"], library, rows["file"])
+        numbers: dict[tuple[int, str], int] = {}
+        of_use = np.full(len(examples), NONE)
+        order = np.lexsort((examples, -groups.sizes(rows[examples])))
+        for place, (group, kind, file) in zip(
+            order.tolist(), rows[examples[order]][["group", "kind", "file"]].tolist(), strict=True
+        ):
+            if group != NONE:
+                key = group, groups.library(calls.kinds[kind], file)
+                of_use[place] = numbers.setdefault(key, len(numbers))
+        rows["communicator"] = of_use[use]
+        used = {group for group, _ in numbers}
+        unused = [(group, it) for group, (_, it) in listed.items() if group not in used]
+        names = {group: it for group, (it, _) in listed.items() if it not in ("", "undefined")}
+        return [
+            (
+                names.get(group, groups.known[group].name),
+                it,
+                groups.lists[groups.known[group].members],
+            )
+            for group, it in [*numbers, *unused]
+        ]
+
+    def _note(self, loss: Diagnostic, is_lost: Array, is_missing: Array | bool = True) -> None:
+        missing = int(np.sum(is_lost & is_missing))
+        self.findings.append(loss._replace(times=missing, traffic_missing=True))
+        self.findings.append(
+            loss._replace(times=int(is_lost.sum()) - missing, traffic_missing=False)
+        )
 
 
-def _buffers(
-    call: Call, block: int | None, root: int, total: int, differ: bool, present: int
-) -> tuple[int, int, Variant]:
-    """Return a call's input and output bytes, given the blocks of all the members present."""
-    if block is None:
-        return NONE, NONE, Variant.even
-    if call.operation == "alltoall":
-        received = block if call.sizes.received is None else call.sizes.received
-        return block, received, Variant.even if call.sizes.shares == [] else Variant.uneven
-    members = len(call.group[1]) if call.group else call.sizes.members
+def _gathered(ranks: Ranks) -> Calls:
+    """Take over the calls of all files."""
+    parts = [it.calls for it in ranks.files]
+    calls = Calls(
+        np.concatenate([it.rows for it in parts]), [it for own in parts for it in own.kinds]
+    )
+    for file in ranks.files:
+        file.calls = NO_CALLS
+    rows = calls.rows
+    rows["file"] = np.repeat(np.arange(len(parts)), [len(it.rows) for it in parts])
+    rows["kind"] += offsets_of([len(it.kinds) for it in parts])[rows["file"]]
+    of_kind = [ranks.rank(file, it.pid) for file, own in enumerate(parts) for it in own.kinds]
+    rows["rank"] = np.array(of_kind, np.int64)[rows["kind"]]
+    del parts
+    return calls._replace(rows=rows[np.lexsort((rows["called"], rows["rank"]))])
+
+
+def _blocks(rows: Array, call: Array, members: Array) -> tuple[Array, Array, Array]:
+    """Return each rank's block, all the blocks of its `call` together, and whether those differ."""
+    block, is_sized = rows["block"], rows["block"] != NONE
+    least, most, total = (np.full(call.max(initial=0) + 1, it) for it in (2**62, NONE, 0))
+    for combine, result in ((np.minimum, least), (np.maximum, most), (np.add, total)):
+        combine.at(result, call[is_sized], block[is_sized])
+    present = np.maximum(np.bincount(call, is_sized).astype(np.int64), 1)[call]
+    # Only the root's events have a scatter's element type.
+    block = np.where(~is_sized & (rows["operation"] == Operation.scatter), most[call], block)
+    is_split = ~is_sized & (rows["operation"] == Operation.reduce_scatter) & (members > 0)
+    block = np.where(is_split, rows["received"] // np.maximum(members, 1), block)
+
     # A record claims n times its own block even where the blocks differ.
-    whole = NONE if not members else total * members // present if differ else block * members
-    variant = Variant.uneven if differ else Variant.even
-    if call.operation in ("gather", "scatter") and root not in (NONE, call.rank):
-        whole = 0
-    if call.operation in ("gather", "allgather"):
-        return block, whole, variant
-    if call.operation in ("scatter", "reduce_scatter"):
-        return whole, block, variant
-    return block, block, Variant.even
+    members, differ = np.where(members > 0, members, rows["members"]), (least < most)[call]
+    mean, rest = np.where(differ, np.divmod(total[call], present), (block, 0 * block))
+    is_known = (members > 0) & (mean < 2**62 // np.maximum(members, 1))
+    return block, np.where(is_known, mean * members + rest * members // present, NONE), differ
 
 
-def _losses(
-    operation: Operation, size: int | None, communicator: int, root: int, lacks_shares: bool
-) -> list[Diagnostic]:
-    if size is None:
-        return [_UNSIZED]
-    if communicator == NONE:
-        return [_NO_GROUP._replace(traffic_missing=operation != Operation.barrier)]
-    if IS_ROOTED[operation] and root == NONE:
-        return [_NO_ROOT]
-    return [FITTED_PAIRS._replace(times=1)] * (lacks_shares and operation == Operation.alltoall)
-
-
-def _time_of(message: Call) -> int:
-    return message.timed.start if message.operation == SEND else message.end
-
-
-def _or_none(value: int | None) -> int:
-    return NONE if value is None else value
+def _events(event_of: list[Array] | None, files: Array, rows: Array) -> Array:
+    """Return the events of some files' rows. A negative row is one of the file before."""
+    if event_of is None:
+        return np.full(len(rows), NONE)
+    return np.asarray(np.concatenate(event_of)[offsets_of([*map(len, event_of)])[files] + rows])

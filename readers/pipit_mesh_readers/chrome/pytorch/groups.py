@@ -1,158 +1,188 @@
 """Which ranks each call was made among."""
 
+import functools
 from collections import defaultdict
+from typing import NamedTuple
 
+import numpy as np
+
+from ...arrays import Array
 from ...diagnostics import Diagnostic
+from ...tables import NONE
+from ...tables import Groups as Lists
 from ..document import DistributedInfo, ProcessGroup
 from ..ranks import Ranks
-from .calls import Call
-from .inference import UNLISTED, Group, Rank, infer_groups
-from .vocabulary import RECEIVE, Arguments, members_of
+from .calls import Calls, Kind, Naming
+from .inference import NOBODY, UNLISTED, Members, Rank, infer_groups
+from .joins import at, distinct
+from .vocabulary import members_of
 
 _LIBRARIES = {"nccl": "NCCL", "gloo": "gloo", "mpi": "MPI", "xccl": "XCCL"}
+_ASSUMED = "calls name no group, and the files list none, so the world is assumed"
+
+
+class Group(NamedTuple):
+    """A name need not be unique, so a group is its name and its members."""
+
+    name: str
+    members: int
+    """A place in `Groups.lists`."""
 
 
 class Groups:
-    """A job's process groups. A name need not be unique, so a group is its name and members."""
+    """A job's process groups. A call's `group` is a place in `known`."""
 
     def __init__(self, ranks: Ranks) -> None:
-        self._ranks = ranks
+        self.lists: list[Members] = [NOBODY]
+        self.known: list[Group] = []
+        self._list_number = functools.cache(functools.partial(_appended, self.lists))
+        self._number = functools.cache(functools.partial(_appended, self.known))
+        self._members_of = functools.cache(members_of)
+        self._ranks, self._world = ranks, tuple(range(ranks.size))
         self._infos = [it.top.distributed_info or DistributedInfo() for it in ranks.files]
-        self._world: Group = ("0", tuple(range(ranks.size)))
         self._listed = [
             [
-                (it, members)
+                (it, Group(str(it.pg_name), self._list_number(members)))
                 for it in info.pg_config
                 if (members := self._members(it)) and rank in members
             ]
             for info, rank in zip(self._infos, ranks.of_file, strict=True)
         ]
-        self._by_arguments: dict[tuple[object, ...], Group | None] = {}
 
-    def listed(self) -> list[tuple[Group, str, str]]:
-        """Return each group that a file lists, with its description and its library."""
-        found = {
-            (str(it.pg_name), members): (it.pg_desc, _library(it.backend_config or info.backend))
+    def listed(self) -> dict[int, tuple[str, str]]:
+        """Return the description and the library of each group that a file lists."""
+        return {
+            self._number(group): (it.pg_desc, _library(it.backend_config or info.backend))
             for info, groups in zip(self._infos, self._listed, strict=True)
-            for it, members in groups
+            for it, group in groups
         }
-        return [(group, *about) for group, about in found.items()]
 
-    def resolve(self, calls: list[Call]) -> Diagnostic:
-        """Set each call's library, group and peer as far as they can be known."""
-        unlisted: dict[tuple[str, int | None], list[Call]] = defaultdict(list)
-        nameless: list[Call] = []
-        for call in calls:
-            annotated = call.annotation.name.partition(":")[0] if call.annotation else ""
-            on_gpu = "nccl" if call.kernel or call.record else ""
-            call.library = _library(annotated or on_gpu or self._infos[call.file].backend)
-            given = call.record.arguments if call.record else Arguments()
-            name = given.group_id if given.group_name is None else given.group_name
-            if name is not None or given.group_size:
-                call.group = self._named(call, "" if name is None else str(name), given)
-            if not call.group:
-                (nameless if name is None else unlisted[str(name), given.group_size]).append(call)
-        for (name, size), users in unlisted.items():
-            _group_by_users(name, size, users)
+    def library(self, kind: Kind, file: int) -> str:
+        """Return the library that ran a call."""
+        return _library(kind.library or self._infos[file].backend)
 
-        known = self._known_ranks(nameless)
-        infer_groups(nameless, known)
-        for call in calls:
-            if call.is_message:
-                call.peer = _peer(call)
-        assumed = sum(
-            1
-            for it in nameless
-            if it.group and not self._listed[it.file] and self._infos[it.file].pg_count != 1
+    def resolve(self, calls: Calls) -> Diagnostic:
+        """Set each call's group, and each message's peer, as far as they can be known."""
+        rows = calls.rows
+        rows["group"] = self._of_kinds(calls)[rows["kind"]]
+        is_nameless = (rows["group"] == NONE) & (calls.each(lambda it: it.naming.name is None) > 0)
+        if is_nameless.any():
+            inferred = self._inferred(calls._replace(rows=rows[is_nameless]))
+            rows["group"][is_nameless], rows["peer"][is_nameless] = inferred
+        stated, placed = (
+            calls.each(lambda it: it.stated_peer),
+            self.member(rows, rows["local_peer"]),
         )
-        return Diagnostic(
-            "guessed-groups",
-            assumed,
-            "calls name no group, and the files list none, so the world is assumed",
+        rows["peer"] = np.select([placed != NONE, stated != NONE], [placed, stated], rows["peer"])
+        lists_none = [
+            not listed and info.pg_count != 1
+            for listed, info in zip(self._listed, self._infos, strict=True)
+        ]
+        is_assumed = is_nameless & (rows["group"] != NONE) & np.array(lists_none)[rows["file"]]
+        return Diagnostic("guessed-groups", int(is_assumed.sum()), _ASSUMED)
+
+    def sizes(self, rows: Array) -> Array:
+        """Count the members of each call's group; 0 if it is unknown."""
+        return np.array([*(len(self.lists[it.members]) for it in self.known), 0])[rows["group"]]
+
+    def member(self, rows: Array, local: Array, call: Array | slice = slice(None)) -> Array:
+        """Return the world rank at a place in the group of each call, or of some; or NONE."""
+        offsets, members = Lists.of([np.array(it) for it in self.lists])
+        first = offsets[[*(it.members for it in self.known), UNLISTED]][rows["group"]][call]
+        is_inside = (local >= 0) & (local < self.sizes(rows)[call])
+        return at(members, np.where(is_inside, first + local, NONE))
+
+    def _members(self, group: ProcessGroup) -> Members | None:
+        is_world = group.pg_size == self._ranks.size and group.ranks in ("", "[]")
+        return self._world if is_world else self._members_of(str(group.ranks), group.pg_size)
+
+    def _of_kinds(self, calls: Calls) -> Array:
+        """Return the group that each kind of call names, or NONE."""
+        files, ranks, groups = np.full((3, len(calls.kinds)), NONE)
+        files[calls.rows["kind"]], ranks[calls.rows["kind"]] = (
+            calls.rows["file"],
+            calls.rows["rank"],
         )
-
-    def _members(self, group: ProcessGroup) -> tuple[int, ...] | None:
-        is_world = group.pg_size == self._ranks.size and group.ranks in ([], "", "[]")
-        return self._world[1] if is_world else members_of(group.ranks, group.pg_size)
-
-    def _named(self, call: Call, name: str, given: Arguments) -> Group | None:
-        key = (
-            call.file,
-            name,
-            str(given.group_ranks),
-            given.group_size,
-            given.rank_start,
-            given.rank_stride,
-        )
-        if key not in self._by_arguments:
-            self._by_arguments[key] = self._look_up(call, name, given)
-        return self._by_arguments[key]
-
-    def _look_up(self, call: Call, name: str, given: Arguments) -> Group | None:
-        size = given.group_size
-        for group, listed in self._listed[call.file]:
-            is_named = str(group.uid if given.group_name is None else group.pg_name) == name
-            if is_named and size in (None, len(listed)):
-                return str(group.pg_name), listed
-        members = members_of(given.group_ranks, size)
-        if not members and size and given.rank_start is not None and given.rank_stride:
-            members = members_of(
-                f"[{given.rank_start}, {given.rank_start + given.rank_stride}, ...]", size
-            )
-        if not members and size in (1, self._ranks.size):
-            members = (call.rank,) if size == 1 else self._world[1]
-        return (name or f"of {size}", members) if members and call.rank in members else None
-
-    def _known_ranks(self, nameless: list[Call]) -> dict[int, Rank]:
-        """List the groups that each rank's nameless calls may have used."""
-        # Without a list, the world will do, unless some call shows that there are smaller groups.
-        has_subgroups = any(it.sizes.members not in (None, self._ranks.size) for it in nameless)
-        known: dict[int, Rank] = {}
-        for place, (rank, file) in enumerate(
-            zip(self._ranks.of_file, self._ranks.files, strict=True)
+        named = functools.cache(self._named)
+        unlisted = defaultdict(list)
+        for place, (kind, file, rank) in enumerate(
+            zip(calls.kinds, files.tolist(), ranks.tolist(), strict=True)
         ):
-            groups = {
-                members: (str(it.pg_name), members) for it, members in reversed(self._listed[place])
-            }
-            if not groups and self._ranks.is_size_known:
-                groups = {self._world[1]: self._world}
-                if has_subgroups:
-                    groups[()] = UNLISTED
+            if group := named(kind.naming, file, rank):
+                groups[place] = self._number(group)
+            elif kind.naming.name is not None:
+                unlisted[kind.naming.name, kind.naming.size].append(place)
+        for (name, size), places in unlisted.items():
+            users = {(int(ranks[it]), calls.kinds[it].own_place) for it in places}
+            if members := _made_up_of(users, size):
+                groups[places] = self._number(Group(name, self._list_number(members)))
+        return np.asarray(groups)
+
+    def _named(self, given: Naming, file: int, rank: int) -> Group | None:
+        name, size = given.name or "", given.size
+        if given.name is None and not size:
+            return None
+        for it, group in self._listed[file]:
+            is_named = str(it.uid if given.is_name_an_id else it.pg_name) == name
+            if is_named and size in (None, len(self.lists[group.members])):
+                return group
+        members = self._members_of(given.ranks, size)
+        if not members and size and given.start is not None and given.stride:
+            members = self._members_of(f"[{given.start}, {given.start + given.stride}, ...]", size)
+        if not members and size in (1, self._ranks.size):
+            members = (rank,) if size == 1 else self._world
+        if not members or rank not in members:
+            return None
+        return Group(name or f"of {size}", self._list_number(members))
+
+    def _inferred(self, calls: Calls) -> tuple[Array, Array]:
+        """Return the groups and the peers of calls that name no group."""
+        # Without a list, the world will do, unless some call shows that there are smaller groups.
+        has_subgroups = not np.isin(calls.rows["members"], (NONE, self._ranks.size)).all()
+        world = Group("0", self._list_number(self._world))
+        ranks: dict[int, Rank] = {}
+        groups: dict[int, dict[int, Group]] = {}
+        files = zip(self._ranks.of_file, self._ranks.files, self._infos, self._listed, strict=True)
+        for rank, file, info, listed in files:
+            own = {group.members: group for _, group in reversed(listed)}
+            is_assumed = not own and self._ranks.is_size_known
+            groups.setdefault(rank, {world.members: world} if is_assumed else own)
+            options = [*groups[rank], *[UNLISTED] * (is_assumed and has_subgroups)]
             on_gloo = [
-                groups[members]
-                for it, members in self._listed[place]
-                if "gloo" in (it.backend_config or self._infos[place].backend)
+                group.members
+                for it, group in listed
+                if "gloo" in (it.backend_config or info.backend)
             ]
-            entry = known.setdefault(
-                rank, Rank(list(groups.values()), on_gloo, file.top.host_name, [])
-            )
+            entry = ranks.setdefault(rank, Rank(options, on_gloo, file.top.host_name, []))
             entry.windows.extend([file.span] if file.span else [])
-        return known
+        members, peers = infer_groups(calls, ranks, self.lists)
+        examples, pair = distinct(calls.rows["rank"], members)
+        numbers = [
+            NONE if it == NONE else self._number(groups[rank][it])
+            for rank, it in np.stack([calls.rows["rank"], members]).T[examples].tolist()
+        ]
+        return np.array(numbers)[pair], peers
 
 
-def _group_by_users(name: str, size: int | None, calls: list[Call]) -> None:
-    """An irregular group lists no ranks, but all its members may have used it."""
-    members = tuple(sorted({it.rank for it in calls}))
-    local = {rank: place for place, rank in enumerate(members)}
-    # Two groups can have one name. Then the ranks' own places in them give it away.
-    places_agree = all(
-        it.record.arguments.local_rank in (None, local[it.rank])
-        for it in calls
-        if it.record and it.sizes.local_peer is None
-    )
-    if len(members) == size and places_agree:
-        for call in calls:
-            call.group = name, members
+def _appended(items: list[Members] | list[Group], item: Members | Group) -> int:
+    items.append(item)  # type: ignore[arg-type]
+    return len(items) - 1
 
 
+def _made_up_of(users: set[tuple[int, int | None]], size: int | None) -> Members | None:
+    """An irregular group lists no ranks, but all its members may have used it.
+
+    Its order is that of the ranks, unless they state their places. Those also give away two groups
+    that have one name.
+    """
+    ranks = sorted({rank for rank, _ in users})
+    stated = {it for it in users if it[1] is not None}
+    if len(stated) == len(ranks):
+        ranks = [rank for rank, _ in sorted(stated, key=lambda it: it[1] or 0)]
+    is_whole = len(set(ranks)) == size and stated <= {(it, place) for place, it in enumerate(ranks)}
+    return tuple(ranks) if is_whole else None
+
+
+@functools.lru_cache
 def _library(text: str) -> str:
     return next((name for key, name in _LIBRARIES.items() if key in text.lower()), text or "NCCL")
-
-
-def _peer(call: Call) -> int | None:
-    given = call.record.arguments if call.record else Arguments()
-    stated = given.source if call.operation == RECEIVE else given.destination
-    local = call.sizes.local_peer
-    if call.group and local is not None and local < len(call.group[1]):
-        return call.group[1][local]
-    return call.peer if stated is None else stated

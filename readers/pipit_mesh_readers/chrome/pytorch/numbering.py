@@ -1,76 +1,61 @@
 """Number each rank's collectives on a group, so that the parts of one call share a number."""
 
-from collections import defaultdict
-
 import numpy as np
 
-from ...arrays import Array
-from ...tables import NONE
-from .calls import Call
+from ...arrays import Array, one_of, run_starts, stable_order
+from ...tables import NONE, Operation
 
 _SHIFTS_TRIED = 8
+_HAS_ONE_SIZE = one_of(Operation.allreduce, Operation.broadcast, Operation.reduce)
 
 
-def call_numbers(calls: list[Call], communicators: list[int]) -> list[int]:
+def call_numbers(calls: Array) -> Array:
     """Return each call's number. The ranks' profilers need not have started at the same call."""
-    made: dict[int, dict[int, list[Call]]] = defaultdict(lambda: defaultdict(list))
-    for call, communicator in zip(calls, communicators, strict=True):
-        made[communicator][call.rank].append(call)
-    numbers: dict[int, int] = {}
-    for communicator, by_rank in made.items():
-        ranks = list(by_rank.values())
-        longest = max(ranks, key=len)
-        found = _stated(ranks) or [
-            np.arange(len(own)) + (0 if communicator == NONE else _shift(own, longest))
-            for own in ranks
-        ]
-        lowest = min(it.min() for it in found)
-        for own, counted in zip(ranks, found, strict=True):
-            numbers.update(zip(map(id, own), (counted - lowest).tolist(), strict=True))
-    return [numbers[id(call)] for call in calls]
+    numbers = np.empty(len(calls), np.int64)
+    order = stable_order(calls["communicator"])
+    for rows in np.split(order, run_starts(calls["communicator"][order]))[1:]:
+        counted = _stated(calls["rank"][rows], calls["sequence"][rows])
+        counted = _lined_up(calls[rows]) if counted is None else counted
+        numbers[rows] = counted - counted.min()
+    return numbers
 
 
-def _stated(ranks: list[list[Call]]) -> list[Array] | None:
-    """Return PyTorch's own count, if every call has one."""
-    stated = [[it.record and it.record.arguments.sequence for it in own] for own in ranks]
-    is_usable = all(
-        len(set(own)) == len(own) and all(isinstance(it, int) and 0 <= it < 2**40 for it in own)
-        for own in stated
+def _stated(ranks: Array, sequence: Array) -> Array | None:
+    """Return PyTorch's own count, if every call has one of its own."""
+    is_counted = 0 <= sequence.min() <= sequence.max() < 2**40
+    return sequence if is_counted and np.diff(np.sort(ranks << 40 | sequence)).all() else None
+
+
+def _lined_up(calls: Array) -> Array:
+    ranks = np.split(calls, run_starts(calls["rank"])[1:])
+    longest, is_shared = max(ranks, key=len), calls["communicator"][0] != NONE
+    return np.concatenate(
+        [np.arange(len(own)) + (_shift(own, longest) if is_shared else 0) for own in ranks]
     )
-    return [np.array(own) for own in stated] if is_usable else None
 
 
-def _shift(own: list[Call], longest: list[Call]) -> int:
+def _shift(own: Array, longest: Array) -> int:
     """Return the place among the longest list of calls at which a rank's own begin.
 
     Operations and sizes decide, and times only between equal fits, since clocks may differ.
     """
-    if [it.operation for it in own] == [it.operation for it in longest] and all(
-        one.sizes.block == other.sizes.block for one, other in zip(own, longest, strict=True)
-    ):
+    if all(np.array_equal(own[it], longest[it]) for it in ("operation", "block")):
         return 0
 
     def misfit(shift: int) -> tuple[bool, bool, bool, float]:
-        both = list(zip(own[max(-shift, 0) :], longest[max(shift, 0) :], strict=False))
+        one, other = own[max(-shift, 0) :], longest[max(shift, 0) :]
+        one, other = one[: len(other)], other[: len(one)]
+        overlap = (one["called"] <= other["end"]) & (other["called"] <= one["end"])
         return (
-            not both or any(one.operation != other.operation for one, other in both),
-            any(_sizes_clash(one, other) for one, other in both),
+            not len(one) or bool((one["operation"] != other["operation"]).any()),
+            bool((_HAS_ONE_SIZE[one["operation"]] & (one["block"] != other["block"])).any()),
             # Members' calls overlap in time, unless their clocks differ.
-            len(both) < len(own) and not all(_overlap(one, other) for one, other in both),
-            sum(abs(one.end - other.end) for one, other in both) / max(len(both), 1),
+            len(one) < len(own) and not overlap.all(),
+            abs(one["end"] - other["end"]).sum(dtype=float) / max(len(one), 1),
         )
 
-    by_time = min(range(len(longest)), key=lambda it: abs(longest[it].end - own[0].end))
-    by_time -= min(range(len(own)), key=lambda it: abs(own[it].end - longest[0].end))
+    by_time = int(abs(longest["end"] - own["end"][0]).argmin())
+    by_time -= int(abs(own["end"] - longest["end"][0]).argmin())
     spare = len(longest) - len(own)
-    nearest = sorted(range(spare + 1), key=lambda it: abs(it - by_time))[:_SHIFTS_TRIED]
+    nearest = stable_order(abs(np.arange(spare + 1) - by_time))[:_SHIFTS_TRIED].tolist()
     return min(dict.fromkeys([0, spare, by_time, *nearest]), key=misfit)
-
-
-def _sizes_clash(one: Call, other: Call) -> bool:
-    has_one_size = one.operation in ("allreduce", "broadcast", "reduce")
-    return has_one_size and one.sizes.block != other.sizes.block
-
-
-def _overlap(one: Call, other: Call) -> bool:
-    return one.first.start <= other.end and other.first.start <= one.end

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from .vocabulary import (
     RECEIVE,
+    ROOTED,
     SEND,
     Arguments,
     element_bytes,
@@ -67,6 +68,9 @@ def sizes_of(operation: str, operator: Named, record: Named, annotation: Named) 
     if operation == "alltoall":
         splits = _splits(operator, record)
         splits = _completed(meta, own) if splits is None else splits
+        # A list of tensors has splits in elements. Older records give its input as its output.
+        if meta.collective == "all_to_all" and (taken := whole_list(meta.splits_out)):
+            other = sum(taken)
         members = members or len(splits or []) or None
         # Splits count rows or elements, depending on the call; either way they are proportions.
         if splits is not None and own is not None and width:
@@ -78,12 +82,10 @@ def sizes_of(operation: str, operator: Named, record: Named, annotation: Named) 
         in_name = _PEER_IN_NAME.search(annotation[0]) if annotation else None
         is_any_source = operator and "any_source" in operator[0]
         in_operator = None if is_any_source else given.scalar(_PEER_OR_ROOT[operation])
-        peer = _first(
-            meta.local_rank,
-            meta.scalar(_RANK_IN_RECORD),
-            in_operator,
-            int(in_name[1]) if in_name else None,
-        )
+        # Before records named their group, a collective's had its own rank in the root's place.
+        is_own = operation in ROOTED and meta.group_name is None
+        in_record = None if is_own else meta.scalar(_RANK_IN_RECORD)
+        peer = _first(meta.local_rank, in_operator, in_record, int(in_name[1]) if in_name else None)
     tag = (
         given.scalar(_TAG - bool(operator and "any_source" in operator[0]))
         if operation in (SEND, RECEIVE) and not record

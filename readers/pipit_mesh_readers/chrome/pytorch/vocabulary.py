@@ -9,22 +9,21 @@ from typing import Any
 import msgspec
 
 SEND, RECEIVE = "send", "recv"
+ROOTED = "broadcast", "reduce", "gather", "scatter"
 
 # Longer names first. They are matched without underscores, since each layer spells its own way.
 _OPERATIONS = {
+    "barrier": "barrier",  # NCCL's is all_reduce_barrier
     "reducescatter": "reduce_scatter",
     "allreduce": "allreduce",
     "allgather": "allgather",
     "alltoall": "alltoall",
-    **{
-        name: name
-        for name in ("broadcast", "barrier", "gather", "scatter", "reduce", SEND, RECEIVE)
-    },
+    **{name: name for name in (*ROOTED, SEND, RECEIVE)},
 }
 _ELEMENT_BYTES = {
     name: size
     for size, names in {
-        1: "byte char bool signedchar unsignedchar qint8 quint8 bits8",
+        1: "byte char bool signedchar unsignedchar qint8 quint8",
         2: "half bfloat16 short shortint uint16 shortunsignedint unsignedshort bits16",
         4: "float int uint32 unsignedint complexhalf qint32",
         8: "double long longint longlong longlongint int64 uint64 longunsignedint complexfloat",
@@ -32,14 +31,14 @@ _ELEMENT_BYTES = {
     }.items()
     for name in names.split()
 }
+# These pack their values into bytes, and count bytes as their elements.
+_ONE_BYTE = re.compile(r"float[48]|quint\dx\d|bits(8|\dx\d)|u?int[1-7]$|dummyu?int17t")
 _LONGEST_LIST = 1 << 22
 
 
-class Arguments(msgspec.Struct):
+class Arguments(msgspec.Struct, gc=False):
     """Those that matter here, under the names of every release since 2023."""
 
-    external_id: int | None = msgspec.field(default=None, name="External id")
-    correlation: int | None = None
     dims: list[Any] = msgspec.field(default_factory=list, name="Input Dims")
     types: list[str] = msgspec.field(default_factory=list, name="Input type")
     concrete: list[str] = msgspec.field(default_factory=list, name="Concrete Inputs")
@@ -60,7 +59,6 @@ class Arguments(msgspec.Struct):
     local_rank: int | None = msgspec.field(default=None, name="Rank")
     source: int | None = msgspec.field(default=None, name="Src Rank")
     destination: int | None = msgspec.field(default=None, name="Dst Rank")
-    sequence: int | None = msgspec.field(default=None, name="Seq")
 
     def __post_init__(self) -> None:
         self.dims = [it if isinstance(it, list) else [None] for it in self.dims]
@@ -79,10 +77,16 @@ class Arguments(msgspec.Struct):
         return _elements(shapes) if is_tensor and shapes else None
 
 
-def leniently(text: msgspec.Raw) -> Arguments:
-    """Decode arguments one by one, leaving out those of an unexpected type."""
+_DECODER = msgspec.json.Decoder(Arguments, strict=False)
+_FAULTS = msgspec.DecodeError, UnicodeDecodeError, RecursionError
+
+
+def decoded(text: bytes) -> Arguments:
+    """Decode arguments, leaving out those of an unexpected type."""
+    with contextlib.suppress(*_FAULTS):
+        return _DECODER.decode(text)
     usable = {}
-    with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    with contextlib.suppress(*_FAULTS):
         for name, value in msgspec.json.decode(text, type=dict[str, Any]).items():
             with contextlib.suppress(msgspec.ValidationError):
                 msgspec.convert({name: value}, Arguments, strict=False)
@@ -101,7 +105,7 @@ def operation_of(name: str) -> str | None:
 def element_bytes(name: str) -> int | None:
     """Return the size of a ScalarType or of a C++ type; None if it is unknown."""
     plain = re.sub(r"c10::|[^a-z0-9]", "", name.lower())
-    return 1 if plain.startswith(("float8", "float4")) else _ELEMENT_BYTES.get(plain)
+    return 1 if _ONE_BYTE.match(plain) else _ELEMENT_BYTES.get(plain)
 
 
 def whole_list(written: str | list[int]) -> list[int] | None:
@@ -120,10 +124,10 @@ def shown_entries(written: str) -> tuple[list[int], list[int]]:
     return first, last
 
 
-def members_of(written: str | list[int], size: int | None) -> tuple[int, ...] | None:
+def members_of(written: str, size: int | None) -> tuple[int, ...] | None:
     """Read a group's ranks. A list that was cut short is one with a regular stride."""
     ranks = whole_list(written)
-    if ranks is None and size and size <= _LONGEST_LIST and isinstance(written, str):
+    if ranks is None and size and size <= _LONGEST_LIST:
         first, last = shown_entries(written)
         if len(first) > 1 and first[1] != first[0]:
             ranks = list(
