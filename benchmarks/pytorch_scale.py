@@ -76,7 +76,7 @@ def _report(work: str, library: str, costs: dict[str, float], unit: str) -> None
 
 
 def write_job(folder: Path, library: str, ranks: int, calls: int) -> Path:
-    """Write a file for each rank of a tensor-, data- and pipeline-parallel job, unless it is there."""
+    """Write the missing files of a tensor-, data- and pipeline-parallel job."""
     folder.mkdir(parents=True, exist_ok=True)
     for rank in range(ranks):
         if (path := folder / f"{rank}.json.gz").exists():

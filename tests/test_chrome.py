@@ -151,7 +151,7 @@ def test_public_traces_keep_every_event():
         (b"", "is empty"),
         (FORMS["object.json"][:400], r"truncated \(byte 400\) in line \d+"),
         (ARRAY.encode()[:200], "truncated"),
-        (ARRAY.replace('"ts": 11', '"ts": @').encode(), r"malformed .*byte \d+"),
+        (ARRAY.replace('"ts": 11', '"ts": @').encode(), r"malformed: invalid character \(byte 435"),
         (ARRAY.replace('"ts": 11', '"ts": "soon"').encode(), "event 4"),
         (b'{"traceEvents": [{"ph": "i", "ts": 1}, 5]}', r"traceEvents\[1\]"),
         (b'[{"ph": "i", "ts": 1, "name": "\xff"}]', "not UTF-8"),

@@ -6,20 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count, islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
-from ..arrays import Array, offsets_of
+from ..arrays import Array
 from ..diagnostics import Diagnostic, damaged
 from ..numbers import ABSENT, INVALID, decimals
 from ..tables import NONE
 from .document import Event, Scalar
 
 Arguments = TypeVar("Arguments")
-Events: TypeAlias = dict[int, Event]
-"""By row, the events whose arguments the reader needs."""
 
 METADATA = "M"
 _NANOSECONDS_POWER, _LATEST = 3, 2**61
@@ -59,89 +57,90 @@ class Columns:
         return np.asarray(np.array([value(it) for it in self.labels], dtype)[self.label])
 
 
-class Piece(NamedTuple):
-    """Some events in a row, on their way to columns."""
+class Kept(NamedTuple):
+    """The arguments and ids of the few events that the reader looks into."""
 
-    label: Array
-    starts: bytes
-    durations: bytes
-    kept: dict[int, Event]
+    rows: Array
+    texts: list[bytes]
+    ids: list[Any]
+
+    def arguments(self, rows: Array, kind: type[Arguments]) -> list[Arguments | None]:
+        """Decode some events' arguments; None where they are absent or of another shape."""
+        decoder = _decoder(kind)  # type: ignore[arg-type]
+
+        def decoded(some: list[bytes]) -> list[Arguments | None]:
+            try:
+                return decoder.decode(b"[%b]" % b",".join(some))  # type: ignore[no-any-return]
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                half = len(some) // 2
+                return decoded(some[:half]) + decoded(some[half:]) if half else [None]
+
+        return decoded([self.texts[it] for it in self.rows.searchsorted(rows).tolist()])
+
+    def ids_of(self, rows: Array) -> list[Any]:
+        """Return some events' ids."""
+        return [self.ids[it] for it in self.rows.searchsorted(rows).tolist()]
 
 
-class Labeller:
-    """Numbers a file's labels piece by piece, and keeps the events whose arguments are needed."""
+class Collector:
+    """Gathers a file's columns piece by piece, so that decoded events never pile up."""
 
-    def __init__(self, is_needed: Callable[[Label], object]) -> None:
+    def __init__(self, is_needed: Callable[[str, str, str], bool]) -> None:
+        """An event is kept if its phase, name and category are needed."""
         self.labels: list[Label] = []
         self._numbers: dict[tuple[Any, ...], int] = defaultdict(count().__next__)
         self._is_needed, self._needed = is_needed, bytearray()
+        self._label: list[Array] = []
+        self._starts, self._durations = bytearray(), bytearray()
+        self._texts: list[bytes] = []
+        self._ids: list[Any] = []
 
-    def piece(self, events: list[Event]) -> Piece:
+    def add(self, events: list[Event]) -> None:
         """Take the next events."""
         numbers = self._numbers
         # Comprehensions read a struct's fields several times faster than `map` and `attrgetter` do.
         codes = [numbers[it.ph, it.name, it.cat, it.pid, it.tid] for it in events]
-        new = [
-            Label(phase, _text(name), _text(category), _identity(pid), _identity(tid))
-            for phase, name, category, pid, tid in islice(
-                reversed(numbers), len(numbers) - len(self.labels)
-            )
-        ][::-1]
-        self.labels += new
-        self._needed.extend(map(bool, map(self._is_needed, new)))
-        label = np.fromiter(codes, np.int32, len(codes))
-        rows = np.frombuffer(self._needed, bool)[label].nonzero()[0].tolist()
-        # A Raw that is no copy would keep the whole text alive.
-        kept = {row: Event(args=events[row].args.copy(), id=events[row].id) for row in rows}
-        starts, durations = joined([it.ts for it in events]), joined([it.dur for it in events])
-        return Piece(label, starts, durations, kept)
+        self._label.append(np.fromiter(codes, np.int32, len(codes)))
+        self._starts += joined([it.ts for it in events])
+        self._durations += joined([it.dur for it in events])
+        new = [*islice(reversed(numbers), len(numbers) - len(self.labels))]
+        for phase, name, category, pid, tid in reversed(new):
+            what = phase, _text(name), _text(category)
+            self.labels.append(Label(*what, _identity(pid), _identity(tid)))
+            self._needed.append(self._is_needed(*what))
+        kept = [events[row] for row in self._needed_of(self._label[-1]).tolist()]
+        self._texts += joined([it.args for it in kept]).split(b"\0")[:-1]
+        self._ids += [it.id for it in kept]
 
+    def columns(
+        self, path: Path, base: int, salvage: bool
+    ) -> tuple[Columns, Kept, list[Diagnostic]]:
+        """Lay the events out in columns."""
+        label = np.concatenate(self._label)
+        start, start_state = numbers_in(self._starts, _NANOSECONDS_POWER)
+        duration, duration_state = numbers_in(self._durations, _NANOSECONDS_POWER)
+        phase = np.array([_PHASES.get(it.phase, _OTHER) for it in self.labels], np.int8)[label]
+        is_span, is_event = phase == _SPAN, phase >= _SPAN
 
-def columns_of(
-    path: Path, labels: list[Label], pieces: list[Piece], base: int, salvage: bool
-) -> tuple[Columns, Events, list[Diagnostic]]:
-    """Lay the pieces out in columns. Also return the events that were kept."""
-    label = np.concatenate([np.empty(0, np.int32), *(it.label for it in pieces)])
-    firsts = offsets_of([len(it.label) for it in pieces]).tolist()
-    events = {
-        first + row: event
-        for first, piece in zip(firsts, pieces, strict=False)
-        for row, event in piece.kept.items()
-    }
-    start, start_state = numbers_in(b"".join(it.starts for it in pieces), _NANOSECONDS_POWER)
-    duration, duration_state = numbers_in(
-        b"".join(it.durations for it in pieces), _NANOSECONDS_POWER
-    )
-    phase = np.array([_PHASES.get(it.phase, _OTHER) for it in labels], np.int8)[label]
-    is_span, is_event = phase == _SPAN, phase >= _SPAN
+        is_wrong = (start_state == INVALID) | (abs(start) > _LATEST) | (not 0 <= base <= _LATEST)
+        is_wrong |= is_span & ((duration_state == INVALID) | (duration > _LATEST))
+        found = []
+        if (is_wrong := is_wrong & is_event).any():
+            cause = f"has a time that is no usable number in event {is_wrong.argmax():,}"
+            found.append(damaged(path, cause, salvage, f"{is_wrong.sum():,} events were skipped"))
+        has_time = start_state != ABSENT
+        lacking = {"time": is_event & ~has_time, "phase": (phase == _NO_PHASE) & has_time}
+        found += [
+            Diagnostic("records-not-kept", np.count_nonzero(it), f"events that have no {name}")
+            for name, it in lacking.items()
+        ]
+        duration[~is_span | (duration_state == ABSENT) | (duration < 0)] = NONE
+        start += min(max(base, 0), _LATEST)
+        columns = Columns(self.labels, label, start, duration, is_event & ~is_wrong & has_time)
+        return columns, Kept(self._needed_of(label), self._texts, self._ids), found
 
-    is_wrong = (start_state == INVALID) | (abs(start) > _LATEST) | (not 0 <= base <= _LATEST)
-    is_wrong |= is_span & ((duration_state == INVALID) | (duration > _LATEST))
-    found = []
-    if (is_wrong := is_wrong & is_event).any():
-        cause = f"has a time that is no usable number in event {is_wrong.argmax():,}"
-        found.append(damaged(path, cause, salvage, f"{is_wrong.sum():,} events were skipped"))
-    has_time = start_state != ABSENT
-    untimed, unphased = is_event & ~has_time, (phase == _NO_PHASE) & has_time
-    found.append(Diagnostic("records-not-kept", int(untimed.sum()), "events that have no time"))
-    found.append(Diagnostic("records-not-kept", int(unphased.sum()), "events that have no phase"))
-    duration[~is_span | (duration_state == ABSENT) | (duration < 0)] = NONE
-    start += min(max(base, 0), _LATEST)
-    return Columns(labels, label, start, duration, is_event & ~is_wrong & has_time), events, found
-
-
-def arguments_of(events: Events, rows: Array, kind: type[Arguments]) -> list[Arguments | None]:
-    """Decode some events' arguments; None where they are absent or of another shape."""
-    decoder = _decoder(kind)  # type: ignore[arg-type]
-
-    def decoded(some: list[msgspec.Raw]) -> list[Arguments | None]:
-        try:
-            return decoder.decode(b"[%b]" % b",".join(some))  # type: ignore[no-any-return]
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            half = len(some) // 2
-            return decoded(some[:half]) + decoded(some[half:]) if half else [None]
-
-    return decoded([events[row].args for row in rows.tolist()])
+    def _needed_of(self, label: Array) -> Array:
+        return np.flatnonzero(np.frombuffer(self._needed, bool)[label])
 
 
 def joined(values: list[msgspec.Raw]) -> bytes:
@@ -149,7 +148,7 @@ def joined(values: list[msgspec.Raw]) -> bytes:
     return b"\0".join([*values, b""])
 
 
-def numbers_in(values: bytes, power: int) -> tuple[Array, Array]:
+def numbers_in(values: bytes | bytearray, power: int) -> tuple[Array, Array]:
     """Return each `joined` value times 10**power, and its state."""
     text = np.frombuffer(values, np.uint8)
     return decimals(text, np.append(0, np.flatnonzero(text == 0)), power)

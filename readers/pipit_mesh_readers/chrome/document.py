@@ -2,20 +2,21 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
 
 from ..diagnostics import Diagnostic, damaged
 from ..errors import TraceError
+from ..sources import salvaged_content
 from .mending import mended
 
 NULL = Raw(b"null")
 Scalar = str | int | float | None
-Piece = TypeVar("Piece")
 
 
 class Event(msgspec.Struct, gc=False):
@@ -74,89 +75,107 @@ class NotATraceError(TraceError):
     """A file is sound JSON, but of something else."""
 
 
-Digest: TypeAlias = Callable[[list[Event], bytes], Piece]
-"""Takes what it needs from some events, and from the sound JSON that they were decoded from."""
-
 _DECODER = msgspec.json.Decoder(Document | list[Event], strict=False)
 _FAULTS = msgspec.DecodeError, UnicodeDecodeError
+_BOM = b"\xef\xbb\xbf"
 _START = re.compile(rb"\s*(.?)", re.DOTALL)
 _HEAD = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*(?=\{)")
 _AFTER_AN_OBJECT = re.compile(rb"\}(?=\s*(?:,\s*\{|,?\s*\Z|\]))")
-_PIECE_BYTES = 1 << 19
+_PIECE_BYTES, _LONGEST_HEAD = 1 << 19, 1 << 22
 _SALVAGE_WINDOW, _SALVAGE_TRIES = 1 << 20, 12
 
 
+class Loaded(NamedTuple):
+    """Some of a file's events, and the sound JSON that they were decoded from."""
+
+    document: Document
+    text: bytes
+
+
 def load(
-    path: Path, content: bytes, digest: Digest[Piece], found: list[Diagnostic], salvage: bool
-) -> tuple[Document, list[Piece]]:
-    """Decode an object or a bare array, which need not be closed. Losses are added to `found`."""
-    content = content.removeprefix(b"\xef\xbb\xbf")
-    opening = _opening(content)
-    loaded: tuple[Document, list[Piece]] = Document(), []
-    if opening == b"\0":
-        found.append(damaged(path, "starts with zeros in place of JSON", salvage, "it was skipped"))
-        return loaded
-    if opening not in b"[{" and len(content) > 3:  # less may be the start of a gzip or a BOM
-        raise NotATraceError(f"{path} is no Chrome trace: it does not start with [ or {{.")
-    fault, outcome = "", "it was skipped"
+    path: Path, chunks: Iterable[bytes], found: list[Diagnostic], salvage: bool
+) -> Iterator[Loaded]:
+    """Decode an object or a bare array, which need not be closed. Losses are added to `found`.
+
+    The events come in pieces, and the last piece has the rest of the top level.
+    """
+    text = _Text()
     try:
-        loaded = _in_pieces(content, digest)
+        for chunk in chunks:
+            yield from text.pieces(chunk)
+        yield _last_piece(path, text, found, salvage)
+    except RecursionError:
+        raise TraceError(f"{path} nests deeper than the limit of about 1,000 levels.") from None
+
+
+class _Text:
+    """What was read of a file, less the events that were taken. In the end that is a trace too."""
+
+    def __init__(self) -> None:
+        self.rest = bytearray()
+        self.head = 0
+        """Where the events start; 0 as long as that cannot be told."""
+        self.bytes_taken = self.events_taken = 0
+        self._step = _PIECE_BYTES
+
+    def pieces(self, chunk: bytes) -> Iterator[Loaded]:
+        """Read on. Events decode only if cut between two of them, so the cut may be guessed."""
+        rest, is_early = self.rest, len(self.rest) < _LONGEST_HEAD
+        rest += chunk if rest else chunk.removeprefix(_BOM)
+        at = self.head = self.head or (_head_length(rest) if is_early else 0)
+        while at and (cut := _BETWEEN_OBJECTS.search(rest, at + self._step)):
+            try:
+                piece = _decode(b"".join((b"[", memoryview(rest)[at : cut.start()], b"}]")))
+            except _FAULTS:
+                self._step *= 2
+                continue
+            at, self._step = cut.end(), _PIECE_BYTES
+            self.events_taken += len(piece.document.trace_events or [])
+            yield piece
+        self.bytes_taken += at - self.head
+        del rest[self.head : at]
+
+
+def _last_piece(path: Path, text: _Text, found: list[Diagnostic], salvage: bool) -> Loaded:
+    content = bytes(text.rest)
+    if (opening := _opening(content)) == b"\0":
+        found.append(damaged(path, "starts with zeros in place of JSON", salvage, "it was skipped"))
+        return _decode(b"[]")
+    if opening not in b"[{" and content not in (b"\x1f", b"\x28", _BOM[:1], _BOM[:2]):  # or is cut
+        raise NotATraceError(f"{path} is no Chrome trace: it does not start with [ or {{.")
+    try:
+        return _decode(content)
     except msgspec.ValidationError as error:
         if "traceEvents" not in str(error) and b'"ph"' not in content:
             raise NotATraceError(f"{path} is JSON, but no Chrome trace: {error}.") from None
-        fault = f"has a wrong value: {error}"
-    except RecursionError:
-        raise TraceError(f"{path} nests deeper than the limit of about 1,000 levels.") from None
+        said = re.sub(
+            r"(\$(?:\.traceEvents)?)\[(\d+)",
+            lambda it: f"{it[1]}[{int(it[2]) + text.events_taken}",
+            str(error),
+        )
+        fault, end = f"has a wrong value: {said}", 0
     except _FAULTS as error:
         fault, end = _fault(content, error)
-        line = content.count(b"\n", 0, end) + 1
-        fault = f"{fault} in line {line:,}" if opening else "is empty"
-        outcome = "any events before were kept"
-        loaded = (salvage and _events_before(content, end, digest)) or loaded
-    if fault and not found:
-        found.append(damaged(path, fault, salvage, outcome))
-    return loaded
+        place = end + text.bytes_taken
+        line = salvaged_content(path, True, place + 1)[0].count(b"\n", 0, place) + 1
+        fault = f"{fault} (byte {place}) in line {line:,}" if opening else "is empty"
+    if not found:
+        found.append(damaged(path, fault, salvage, "any events before were kept"))
+    return _events_before(content, text.head, end)
 
 
-def _in_pieces(content: bytes, digest: Digest[Piece]) -> tuple[Document, list[Piece]]:
-    """Take runs of events off the front, and decode what is left as a trace of its own.
-
-    Decoded events are larger than their text, and a few at a time stay in the processor's cache.
-    A run decodes only if it ends between two events, so its end may be guessed.
-    """
-    pieces, taken, view = [], 0, memoryview(content)
-    head = at = _head_length(content)
-    step = _PIECE_BYTES
-    while head and (end := _BETWEEN_OBJECTS.search(content, at + step)):
-        try:
-            run, text = _decode(b"".join((b"[", view[at : end.start()], b"}]")))
-        except _FAULTS:
-            step *= 2
-            continue
-        pieces.append(digest(run.trace_events or [], text))
-        at, step, taken = end.end(), _PIECE_BYTES, taken + len(run.trace_events or [])
-    try:
-        top, text = _decode(content[:head] + view[at:] if taken else content)
-    except msgspec.DecodeError as error:
-        placed = _added(str(error), r"(\(byte )(\d+)", at - head)
-        raise type(error)(_added(placed, r"(\$(?:\.traceEvents)?\[)(\d+)", taken)) from None
-    pieces.append(digest(top.trace_events or [], text))
-    return msgspec.structs.replace(top, trace_events=None), pieces
-
-
-def _head_length(content: bytes) -> int:
-    """Return where the events start; 0 if that cannot be told."""
+def _head_length(content: bytearray) -> int:
     if _opening(content) == b"[":
         return content.index(b"[") + 1
     head = _HEAD.search(content)
     try:
-        return head.end() if head and _decode(content[: head.end()] + b"]}") else 0
+        return head.end() if head and _decode(bytes(content[: head.end()]) + b"]}") else 0
     except _FAULTS:
         return 0
 
 
-def _decode(content: bytes) -> tuple[Document, bytes]:
+def _decode(content: bytes) -> Loaded:
     try:
         decoded = _DECODER.decode(content)
     except msgspec.ValidationError:
@@ -165,38 +184,29 @@ def _decode(content: bytes) -> tuple[Document, bytes]:
         if (better := mended(content, _opening(content) == b"[")) == content:
             raise
         decoded, content = _DECODER.decode(better), better
-    return Document(decoded) if isinstance(decoded, list) else decoded, content
+    return Loaded(Document(decoded) if isinstance(decoded, list) else decoded, content)
 
 
-def _opening(content: bytes) -> bytes:
-    return _START.match(content)[1]  # type: ignore[index]
-
-
-def _added(message: str, number: str, more: int) -> str:
-    return re.sub(number, lambda it: f"{it[1]}{int(it[2]) + more}", message)
+def _opening(content: bytes | bytearray) -> bytes:
+    return bytes(_START.match(content)[1])  # type: ignore[index]
 
 
 def _fault(content: bytes, error: Exception) -> tuple[str, int]:
     """Say what is wrong with some JSON, and where."""
-    if place := re.search(r"\(byte (\d+)\)", str(error)):
-        return f"is malformed ({str(error).split(': ')[-1]})", min(int(place[1]), len(content))
+    if place := re.search(r"([^:]*) \(byte (\d+)\)", str(error)):
+        return f"is malformed: {place[1].strip()}", min(int(place[2]), len(content))
     if "truncated" in str(error):
-        return f"is truncated (byte {len(content)})", len(content)
+        return "is truncated", len(content)
     # Only the whole text's decoding gives the place of a bad byte.
     sound = re.split("[\udc80-\udcff]", content.decode(errors="surrogateescape"), maxsplit=1)[0]
-    end = len(sound.encode())
-    return f"is not UTF-8 (byte {end})", end
+    return "is not UTF-8", len(sound.encode())
 
 
-def _events_before(
-    content: bytes, end: int, digest: Digest[Piece]
-) -> tuple[Document, list[Piece]] | None:
+def _events_before(content: bytes, head: int, end: int) -> Loaded:
     """Close the text after the last whole event before `end`."""
-    breaks = list(_AFTER_AN_OBJECT.finditer(content, max(end - _SALVAGE_WINDOW, 0), end))
+    breaks = _AFTER_AN_OBJECT.finditer(content, max(end - _SALVAGE_WINDOW, 0), end)
     closing = b"]" if _opening(content) == b"[" else b"]}"
-    for candidate in reversed(breaks[-_SALVAGE_TRIES:]):
-        try:
-            return _in_pieces(content[: candidate.end()] + closing, digest)
-        except _FAULTS:
-            continue
-    return None
+    for cut in reversed([head, *[it.end() for it in breaks][-_SALVAGE_TRIES:]]):
+        with suppress(*_FAULTS):
+            return _decode(content[:cut] + closing)
+    return _decode(b"[]")

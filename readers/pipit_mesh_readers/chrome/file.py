@@ -1,6 +1,7 @@
 """All that is kept of one file, once its JSON is gone."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
+import functools
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,14 @@ from ..instants import RECEIVE_NAMES, SEND_NAMES
 from ..sources import salvaged_content
 from ..tables import NONE
 from .arguments import Block, packed
-from .columns import METADATA, Columns, Events, Label, Labeller, Piece, arguments_of, columns_of
-from .document import NULL, Document, Event, NotATraceError, Scalar, load
+from .columns import METADATA, Collector, Columns, Kept, Label
+from .document import NULL, Document, NotATraceError, Scalar, load
 from .pytorch.calls import NO_CALLS, Calls
 from .pytorch.finding import calls_of
 from .pytorch.spans import role_of
 
 _MOST_COUNTERS = 1000
+_MESSAGE_NAMES = SEND_NAMES + RECEIVE_NAMES
 _PYTORCH_NAMES = ("aten::", "c10d::", "record_param_comms", "nccl:", "gloo:", "ProfilerStep#")
 
 
@@ -66,30 +68,29 @@ class File:
 def read_file(path: Path, salvage: bool, with_events: bool) -> File:
     """Read one of a trace's files."""
     content, found = salvaged_content(path, salvage)
-    labeller = Labeller(_needs_arguments)
-    with ThreadPoolExecutor(1) as beside:
-
-        def digest(events: list[Event], text: bytes) -> tuple[Piece, Future[Block] | None]:
-            # Compressing needs no GIL, so it runs while the next piece is decoded.
-            packing = beside.submit(packed, text, len(events)) if with_events else None
-            return labeller.piece(events), packing
-
-        top, pieces = load(path, content, digest, found, salvage)
-        del content
-        if not found and not any(it.phase for it in labeller.labels):
+    collector, packing = Collector(_is_needed), []
+    # Compressing needs no GIL, so it runs while the next piece is decoded.
+    with ThreadPoolExecutor(2) as beside:
+        for top, text in load(path, [content], found, salvage):
+            events, top.trace_events = top.trace_events or [], None
+            if with_events:
+                packing.append(beside.submit(packed, text, len(events)))
+            collector.add(events)
+            events.clear()  # the next piece takes their place in the processor's cache
+        if not found and not any(it.phase for it in collector.labels):
             raise NotATraceError(f"{path} is JSON, but holds no trace events.")
-        columns, events, more = columns_of(
-            path, labeller.labels, [it for it, _ in pieces], top.base_time_nanoseconds, salvage
-        )
-        file = _file(path, top, columns, events, found + more)
-        file.blocks = [packing.result() for _, packing in pieces if packing]
+        columns, kept, more = collector.columns(path, top.base_time_nanoseconds, salvage)
+        file = _file(path, top, columns, kept, found + more)
+        file.blocks = [it.result() for it in packing]
     if file.is_pytorch and not with_events:
         file.forget_events()
     return file
 
 
-def _needs_arguments(label: Label) -> bool:
-    return label.phase == "C" or _is_name(label) or _is_message(label) or bool(role_of(label))
+@functools.lru_cache(1 << 12)
+def _is_needed(phase: str, name: str, category: str) -> bool:
+    label = Label(phase, name, category, None, None)
+    return phase == "C" or _is_name(label) or _is_message(label) or bool(role_of(label))
 
 
 def _is_name(label: Label) -> bool:
@@ -97,12 +98,10 @@ def _is_name(label: Label) -> bool:
 
 
 def _is_message(label: Label) -> bool:
-    return label.phase in "iI" and label.name in SEND_NAMES + RECEIVE_NAMES
+    return label.name in _MESSAGE_NAMES and label.phase in "iI"
 
 
-def _file(
-    path: Path, top: Document, columns: Columns, events: Events, found: list[Diagnostic]
-) -> File:
+def _file(path: Path, top: Document, columns: Columns, kept: Kept, found: list[Diagnostic]) -> File:
     for key, text in (("samples", top.samples), ("systemTraceEvents", top.system_trace_events)):
         has_any = len(text) > len(NULL)
         found.append(Diagnostic("records-not-kept", has_any, f"files have {key} beside the events"))
@@ -115,12 +114,12 @@ def _file(
     if len(times := columns.start[columns.is_timed]):
         file.span = int(times.min()), int(times.max())
     file.fingerprint = _fingerprint(columns)
-    file.names = _names(events, columns)
+    file.names = _names(kept, columns)
     file.gpus = sorted({str(it.pid) for it in columns.labels if it.category.lower() == "kernel"})
-    file.counters = _counters(events, columns, found)
-    file.instants = _instants(events, columns)
+    file.counters = _counters(kept, columns, found)
+    file.instants = _instants(kept, columns)
     if not top.pipit_mesh:  # our own files hold their messages as instants
-        file.calls = calls_of(events, columns, found)
+        file.calls = calls_of(kept, columns, found)
     return file
 
 
@@ -131,10 +130,10 @@ def _fingerprint(columns: Columns) -> tuple[int, ...]:
     return int(names.sum()), int(mixed.sum())
 
 
-def _names(events: Events, columns: Columns) -> dict[tuple[Scalar, ...], str]:
+def _names(kept: Kept, columns: Columns) -> dict[tuple[Scalar, ...], str]:
     rows = columns.rows(_is_name)
     names: dict[tuple[Scalar, ...], str] = {}
-    for row, given in zip(rows, arguments_of(events, rows, dict[str, Any]), strict=True):
+    for row, given in zip(rows, kept.arguments(rows, dict[str, Any]), strict=True):
         label = columns.labels[columns.label[row]]
         if given and "name" in given:
             key = (label.pid,) if label.name == "process_name" else (label.pid, label.tid)
@@ -143,15 +142,15 @@ def _names(events: Events, columns: Columns) -> dict[tuple[Scalar, ...], str]:
 
 
 def _counters(
-    events: Events, columns: Columns, found: list[Diagnostic]
+    kept: Kept, columns: Columns, found: list[Diagnostic]
 ) -> dict[str, tuple[Array, Array]]:
     """Return the rows and the values of each series. A counter is known by its name and id."""
     rows = columns.rows(lambda it: it.phase == "C")
     if not len(rows := rows[columns.is_timed[rows]]):
         return {}
-    samples = [it or {} for it in arguments_of(events, rows, dict[str, msgspec.Raw])]
+    samples = [it or {} for it in kept.arguments(rows, dict[str, msgspec.Raw])]
     names = [columns.labels[it].name for it in columns.label[rows].tolist()]
-    ids = [events[row].id for row in rows.tolist()]
+    ids = kept.ids_of(rows)
     names = [name if it is None else f"{name}[{it}]" for name, it in zip(names, ids, strict=True)]
     series = [
         name if key == "value" else f"{name} {key}".strip()
@@ -182,13 +181,11 @@ def _number(text: msgspec.Raw) -> float:
         return np.nan
 
 
-def _instants(events: Events, columns: Columns) -> dict[str, Array]:
+def _instants(kept: Kept, columns: Columns) -> dict[str, Array]:
     rows = columns.rows(_is_message)
     if not len(rows := rows[columns.is_timed[rows]]):
         return {}
-    given = [
-        msgspec.structs.astuple(it or _Message()) for it in arguments_of(events, rows, _Message)
-    ]
+    given = [msgspec.structs.astuple(it or _Message()) for it in kept.arguments(rows, _Message)]
     *numbers, labels = zip(*given, strict=True)
     receiver, sender, size, tag = np.clip(np.array(numbers, object), NONE, 2**62).astype(np.int64)
     is_send = columns.by_label(lambda it: it.name in SEND_NAMES, bool)[rows]

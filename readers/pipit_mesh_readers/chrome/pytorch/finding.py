@@ -12,7 +12,7 @@ import numpy as np
 from ...arrays import Array
 from ...diagnostics import Diagnostic
 from ...tables import NONE, Operation
-from ..columns import Columns, Events
+from ..columns import Columns, Kept
 from .calls import CALL, CODES, NO_CALLS, Calls, Kind, Message, Naming, counted
 from .joins import Intervals, at, distinct, look_up
 from .sizes import sizes_of
@@ -33,14 +33,14 @@ _BYPASSING = (
 )
 
 
-def calls_of(events: Events, columns: Columns, found: list[Diagnostic]) -> Calls:
+def calls_of(kept: Kept, columns: Columns, found: list[Diagnostic]) -> Calls:
     """Return a file's calls, and note in `found` what has no size."""
     roles = columns.by_label(role_of, np.int8) * columns.is_timed
     is_unrecorded = roles == Role.unrecorded
     found.append(Diagnostic("calls-without-records", int(is_unrecorded.sum()), _BYPASSING, True))
     if not len(rows := np.flatnonzero((roles != Role.other) & ~is_unrecorded)):
         return NO_CALLS
-    spans = Spans(events, columns, rows, roles[rows])
+    spans = Spans(kept, columns, rows, roles[rows])
     finder = _Finder(spans)
     finder.nest()
     finder.adopt_annotations()

@@ -14,7 +14,7 @@ import numpy as np
 from ...arrays import Array
 from ...numbers import EXACT
 from ...tables import NONE
-from ..columns import Columns, Events, Label, arguments_of, joined, numbers_in
+from ..columns import Columns, Kept, Label, joined, numbers_in
 from ..document import NULL, Scalar
 from .joins import Intervals
 from .vocabulary import Arguments, decoded, operation_of
@@ -66,9 +66,9 @@ class Form(NamedTuple):
 class Spans:
     """A file's operators, records, annotations, kernels and launches, in order of their start."""
 
-    def __init__(self, events: Events, columns: Columns, rows: Array, roles: Array) -> None:
+    def __init__(self, kept: Kept, columns: Columns, rows: Array, roles: Array) -> None:
         order = np.lexsort((roles, -columns.duration[rows], columns.start[rows]))
-        self._events, self.row, self.role = events, rows[order], roles[order]
+        self._kept, self.row, self.role = kept, rows[order], roles[order]
         self.start = columns.start[self.row]
         self.end = self.start + np.maximum(columns.duration[self.row], 0)
         label = columns.label[self.row]
@@ -79,9 +79,7 @@ class Spans:
         described = np.flatnonzero(self.role != Role.launch)
         self.external, self.correlation, self.sequence = ids = np.full((3, len(rows)), NONE)
         ids[:, described] = self.ids(described)
-        texts = map(
-            msgspec.json.Encoder().encode, arguments_of(events, self.row[described], _Texts)
-        )
+        texts = map(msgspec.json.Encoder().encode, kept.arguments(self.row[described], _Texts))
         forms: dict[tuple[int, bytes], int] = defaultdict(count().__next__)
         self.form = np.full(len(rows), NONE)
         self.form[described] = [
@@ -91,7 +89,7 @@ class Spans:
 
     def ids(self, spans: Array) -> Array:
         """Return some spans' external ids, correlations and sequence numbers."""
-        given = [it or _Ids() for it in arguments_of(self._events, self.row[spans], _Ids)]
+        given = [it or _Ids() for it in self._kept.arguments(self.row[spans], _Ids)]
         texts = [text for it in given for text in (it.external, it.correlation, it.sequence)]
         values, states = numbers_in(joined(texts), 0)
         return np.where((states == EXACT) & (values >= 0), values, NONE).reshape(-1, 3).T
