@@ -82,7 +82,7 @@ _START = re.compile(rb"\s*(.?)", re.DOTALL)
 _HEAD = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*(?=\{)")
 _AFTER_AN_OBJECT = re.compile(rb"\}(?=\s*(?:,\s*\{|,?\s*\Z|\]))")
-_PIECE_BYTES, _LONGEST_HEAD = 1 << 19, 1 << 22
+_PIECE_BYTES, _LONGEST_HEAD = 1 << 18, 1 << 22
 _SALVAGE_WINDOW, _SALVAGE_TRIES = 1 << 20, 12
 
 

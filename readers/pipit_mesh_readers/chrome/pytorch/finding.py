@@ -9,7 +9,7 @@ from collections import Counter, defaultdict, deque
 
 import numpy as np
 
-from ...arrays import Array
+from ...arrays import Array, one_of
 from ...diagnostics import Diagnostic
 from ...tables import NONE, Operation
 from ..columns import Columns, Kept
@@ -73,7 +73,7 @@ class _Finder:
         """Make a call of each outermost operator or record, and of the spans inside it."""
         operators, records = self.free(Role.operator), self.free(Role.record)
         records = records[self._operation[records] != NONE]
-        heads = np.union1d(operators, records[self._around(operators, records) == NONE])
+        heads = np.sort(np.append(operators, records[self._around(operators, records) == NONE]))
         heads = heads[self._spans.on_threads(heads).outermost()]
         inner = np.concatenate([records, self.free(Role.annotation)])
         self._owner[inner] = self._around(heads, inner)
@@ -84,8 +84,8 @@ class _Finder:
         spans, loose = self._spans, self.free(Role.annotation)
         if not len(loose):
             return
-        bare = self._heads_without(Role.record, Role.annotation)
-        steps = np.concatenate([bare, loose])
+        heads = self._heads()
+        steps = np.append(heads[self._lack(Role.record, Role.annotation)[heads]], loose)
         steps = steps[np.argsort(spans.start[steps], kind="stable")]
         columns = steps, spans.role[steps], self._operation[steps], spans.by_form(_elements)[steps]
         waiting: dict[tuple[int, int], deque[int]] = defaultdict(deque)
@@ -105,6 +105,8 @@ class _Finder:
     def link_by_id(self) -> None:
         """Give kernels to the calls whose id they carry."""
         spans, kernels = self._spans, self.free(Role.kernel)
+        if not len(kernels):
+            return
         # Until 2024 a kernel's external id was only its launch's.
         is_own = spans.external[kernels] != spans.correlation[kernels]
         kernels = kernels[is_own | (self._operation[kernels] != NONE)]
@@ -128,24 +130,16 @@ class _Finder:
         last, is_inside = last[launch], is_inside[launch]
         self._owner[kernels[is_inside]] = heads[last[is_inside]]
 
-        is_batched = np.isin(heads, self._heads_without(Role.kernel, Role.annotation))
-        is_batched &= self._operation[heads] >= Message.send
-        # Of the launches after a run of batched calls, each call takes the first that follows it.
-        run = np.cumsum(~is_batched | (np.diff(spans.thread[heads], prepend=NONE) != 0))
-        is_after = ~is_inside & is_batched[last]
-        kernels, last = kernels[is_after][::-1], last[is_after][::-1]
-        batched = np.flatnonzero(is_batched)
-        following = Intervals(run[last], -last, -last).latest(run[batched], -batched)
-        batched, kernels = heads[batched[following != NONE]], kernels[following[following != NONE]]
-        self._shared_kernel[batched], self._owner[kernels] = kernels, batched
+        if not is_inside.all():
+            self._link_batches(heads, kernels[~is_inside], last[~is_inside])
 
     def make_calls_of_kernels(self) -> None:
         """Make calls of the kernels that carry a copy of a lost record."""
         kernels = self.free(Role.kernel)
         kernels = kernels[self._operation[kernels] != NONE]
-        ids = self._spans.external[kernels]
-        firsts, call = distinct(np.where(ids > 0, ids, -1 - kernels))
-        self._owner[kernels] = kernels[firsts][call]
+        if len(ids := self._spans.external[kernels]):
+            firsts, call = distinct(np.where(ids > 0, ids, -1 - kernels))
+            self._owner[kernels] = kernels[firsts][call]
 
     def calls(self) -> Calls:
         """Return the calls, in the order they were made."""
@@ -186,14 +180,31 @@ class _Finder:
             rows[name] = values[kind]
         return Calls(rows, [it for it, _ in described])
 
+    def _link_batches(self, heads: Array, kernels: Array, last: Array) -> None:
+        """Each kernel was launched after the `last` of its thread's heads."""
+        spans, is_message = self._spans, self._operation[heads] >= Message.send
+        is_batched = is_message & self._lack(Role.kernel, Role.annotation)[heads]
+        # Of the launches after a run of batched calls, each call takes the first that follows it.
+        run = np.cumsum(~is_batched | (np.diff(spans.thread[heads], prepend=NONE) != 0))
+        kernels, last = kernels[is_batched[last]][::-1], last[is_batched[last]][::-1]
+        batched = np.flatnonzero(is_batched)
+        following = Intervals(run[last], -last, -last).latest(run[batched], -batched)
+        batched, kernels = heads[batched[following != NONE]], kernels[following[following != NONE]]
+        self._shared_kernel[batched], self._owner[kernels] = kernels, batched
+
     def _heads(self) -> Array:
         return np.flatnonzero(self._owner == np.arange(len(self._owner)))
 
-    def _heads_without(self, *roles: Role) -> Array:
-        return np.setdiff1d(self._heads(), self._owner[np.isin(self._spans.role, roles)])
+    def _lack(self, *roles: Role) -> Array:
+        """Say of each span whether it owns none in these roles."""
+        lacks = np.ones(len(self._owner), bool)
+        lacks[self._owner[one_of(*roles)[self._spans.role] & (self._owner != NONE)]] = False
+        return lacks
 
     def _around(self, outer: Array, inner: Array) -> Array:
         """Return the outer span in which each inner one starts, or NONE."""
+        if not len(inner):
+            return inner
         spans, threads, starts = self._spans, self._spans.thread[inner], self._spans.start[inner]
         index = spans.on_threads(outer)
         is_inside = index.reach(threads, starts, starts)

@@ -11,14 +11,15 @@ def distinct(*columns: Array) -> tuple[Array, Array]:
     """Number the distinct rows. Return the first row that has each number, and each row's."""
     order = np.lexsort(columns[::-1])
     starts = run_starts(*(it[order] for it in columns))
-    numbers = np.empty(len(order), np.int64)
-    numbers[order] = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(order)))
+    steps, numbers = np.zeros((2, len(order)), np.int64)
+    steps[starts[1:]] = 1
+    numbers[order] = steps.cumsum()
     return order[starts], numbers
 
 
 def at(values: Array, rows: Array) -> Array:
     """Return some rows' values, and NONE for a row of NONE."""
-    taken: Array = np.append(values, NONE)[rows]
+    taken: Array = np.concatenate((values, [NONE]))[rows]
     return taken
 
 
@@ -34,7 +35,7 @@ class Intervals:
     def outermost(self) -> Array:
         """Return the rows that start after all earlier ones of their key have ended."""
         is_clear = np.ones(len(self._keys), bool)
-        is_clear[1:] = (self._starts[1:] > self._reach[:-1]) | (np.diff(self._keys) != 0)
+        is_clear[1:] = (self._starts[1:] > self._reach[:-1]) | (self._keys[1:] != self._keys[:-1])
         return self._order[is_clear]
 
     def latest(self, keys: Array, times: Array) -> Array:
