@@ -4,8 +4,12 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import pipit_mesh as pm
+from benchmarks.pytorch_scale import write_job
+from pipit_mesh_readers.chrome.pytorch.joins import Intervals
 
 from .conftest import CORPUS, DATA, found, needs_corpus, pairs
 from .kineto import Profile, written
@@ -254,3 +258,30 @@ def test_an_empty_group_description_opens(tmp_path):
     path = Profile(0, 2).call("allreduce", 100).write(tmp_path)
     path.write_text(path.read_text().replace('Description": "undefined"', 'Description": '))
     assert pm.read_traffic(path).total_bytes == 400
+
+
+@pytest.mark.parametrize("library", ["nccl", "gloo"])
+def test_a_job_of_many_groups_gives_each_call_its_own(tmp_path, library):
+    trace = pm.Trace.from_chrome(write_job(tmp_path, library, 32, 12))
+    tensor, data, world = [8, 9, 10, 11], [9, 13], list(range(32))
+    assert [it[-1] for it in collectives_of(trace, 9)] == [tensor, data, tensor, data, world] * 2
+    senders = [*range(8), *range(16, 24)]
+    assert messages_of(trace) == {
+        (it, it + 8, size): 1 for it in senders for size in (16032, 40032)
+    }
+    assert trace.diagnostics.empty
+
+
+SPANS = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 9), st.integers(0, 9)), max_size=9)
+
+
+@given(SPANS, SPANS)
+def test_intervals_are_found_as_a_scan_finds_them(held, asked):
+    index = Intervals(*np.array(held, np.int64).reshape(-1, 3).T)
+    keys, times, ends = np.array(asked, np.int64).reshape(-1, 3).T
+    for (key, time, end), reach, latest in zip(
+        asked, index.reach(keys, times, ends), index.latest(keys, times), strict=True
+    ):
+        begun = [(it[1], row) for row, it in enumerate(held) if it[0] == key and it[1] <= time]
+        assert latest == max(begun, default=(0, -1))[1]
+        assert reach == any(held[row][2] >= end for _, row in begun)

@@ -31,6 +31,7 @@ from ..traffic.pairs import group_ids
 _ROWS_AT_A_TIME = 1 << 18
 _PHASES = pa.array(['"B"', '"E"', '"i","s":"t"', '"X"', ""])
 _SPAN, _SPAN_END = 3, 4
+_KEYS = {"Name": "name", "Category": "cat"}
 
 
 def write_chrome(
@@ -45,7 +46,7 @@ def write_chrome(
     with replacing(path) as draft, pa.output_stream(pa.OSFile(bytes(draft), "wb"), codec) as file:
         head = json.dumps({"displayTimeUnit": "ns", "pipitMesh": about})
         file.write(f'{head[:-1]}, "traceEvents": [\n'.encode())
-        writer = _Writer(tables)
+        writer = _Writer(job, tables)
         for lines in chain(writer.slices(), writer.flows(messages), writer.counters()):
             _, offsets, text = lines.buffers()
             file.write(text[: np.frombuffer(offsets, np.int32)[len(lines)]])
@@ -56,33 +57,44 @@ def _names(job: Job, tables: Tables) -> Iterator[dict[str, object]]:
     for rank, host in enumerate(job.processes["Host"].to_pylist()):
         name = f"Rank {rank}" + (f" on {host}" if host else "")
         yield {"ph": "M", "name": "process_name", "pid": rank, "args": {"name": name}}
-    for thread in tables.threads.to_pylist():
-        place = {"pid": thread["Process"], "tid": thread["Thread"]}
+    for thread, tid in zip(tables.threads.to_pylist(), _tids(job, tables).tolist(), strict=True):
+        place = {"pid": thread["Process"], "tid": tid}
         yield {"ph": "M", "name": "thread_name", **place, "args": {"name": thread["Name"]}}
+
+
+def _tids(job: Job, tables: Tables) -> Array:
+    """Perfetto takes a tid of 0 to be the pid, and that of a pid to be its main thread."""
+    return job.size + np.arange(len(tables.threads))
 
 
 class _Writer:
     """Builds lines of JSON column by column."""
 
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, job: Job, tables: Tables) -> None:
         self._tables, self._events = tables, tables.events.unify_dictionaries()
         self._times = column(self._events, TIME)
         self._ends = offsets_of(column(tables.threads, "Events"))
-        ids = (column(tables.threads, name) for name in ("Process", "Thread"))
-        self._places = _join('"pid":', next(ids), ',"tid":', next(ids))
+        processes = column(tables.threads, "Process")
+        self._places = _join('"pid":', processes, ',"tid":', _tids(job, tables))
 
     def slices(self) -> Iterator[pa.Array]:
         """Yield regions and instants. A span that was read with its length is written with it."""
         if not len(self._times):
             return
-        names = pa.array(map(json.dumps, self._events["Name"].chunk(0).dictionary.to_pylist()))
-        codes, phases = column(self._events, "Name"), column(self._events, "Event Type").copy()
-        lengths = self._span_lengths(phases, codes)
+        fields = [self._field(*it) for it in _KEYS.items() if it[0] in self._events.column_names]
+        phases = column(self._events, "Event Type").copy()
+        lengths = self._span_lengths(phases, column(self._events, "Name"))
         for rows in _in_parts(len(self._times)):
             extra = _join(',"dur":', _microseconds(lengths[rows]))
             extra = _join(pc.if_else(phases[rows] == _SPAN, extra, ""), self._arguments(rows))
-            start = _join('{"ph":', _PHASES.take(phases[rows]), ',"name":', names.take(codes[rows]))
+            named = (texts.take(codes[rows]) for texts, codes in fields)
+            start = _join('{"ph":', _PHASES.take(phases[rows]), *named)
             yield _join(start, ",", self._at(rows), extra, "},\n").filter(phases[rows] != _SPAN_END)
+
+    def _field(self, name: str, key: str) -> tuple[pa.Array, Array]:
+        """Return the JSON of each text in a column, and the events' places among those."""
+        texts = self._events[name].chunk(0).dictionary.to_pylist()
+        return pa.array(f',"{key}":{json.dumps(it)}' for it in texts), column(self._events, name)
 
     def _span_lengths(self, phases: Array, names: Array) -> Array:
         """Mark the ends of X events in `phases`. They may overlap, which B and E cannot show."""
