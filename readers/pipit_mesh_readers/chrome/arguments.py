@@ -1,7 +1,7 @@
 """Event arguments are most of a file, so its text is held compressed until someone asks."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -15,6 +15,7 @@ COLUMN = "Arguments"
 """Of EVENTS: a block's number times 2**32, plus the event's place in that block."""
 
 _CODEC, _PLACE = "zstd", 0xFFFFFFFF
+Value = TypeVar("Value")
 
 
 class Block(NamedTuple):
@@ -25,8 +26,8 @@ class Block(NamedTuple):
     text: bytes
 
 
-class _Event(msgspec.Struct, gc=False, omit_defaults=True):
-    args: Any = None
+class _Event(msgspec.Struct, Generic[Value], gc=False, omit_defaults=True):
+    args: Value = None  # type: ignore[assignment]
     id: Any = None
     id2: Any = None
     bind_id: Any = None
@@ -40,8 +41,12 @@ class _Event(msgspec.Struct, gc=False, omit_defaults=True):
         return own if self.bind_id is None else {"bind_id": self.bind_id, **own}
 
 
-class _Document(msgspec.Struct, rename="camel"):
-    trace_events: list[_Event]
+class _Document(msgspec.Struct, Generic[Value], rename="camel"):
+    trace_events: list[_Event[Value]]
+
+
+_AS_VALUES = msgspec.json.Decoder(_Document[Any] | list[_Event[Any]])
+_AS_TEXT = msgspec.json.Decoder(_Document[msgspec.Raw] | list[_Event[msgspec.Raw]])
 
 
 def packed(text: bytes, events: int) -> Block:
@@ -63,7 +68,7 @@ def references_to(blocks: Sequence[Block], first: int) -> Array:
 def unpacked(blocks: pa.Table, references: Array) -> list[dict[str, Any]]:
     """Return the arguments that some references point to. A flow's or async event's id is `id`."""
     found: list[dict[str, Any]] = [{}] * len(references)
-    for _, events, rows in _opened(blocks, references):
+    for _, events, rows in _opened(blocks, references, _AS_VALUES):
         for row, place in zip(rows.tolist(), (references[rows] & _PLACE).tolist(), strict=True):
             found[row] = events[place].arguments()
     return found
@@ -74,8 +79,8 @@ def pruned(blocks: pa.Table, events: pa.Table) -> pa.Table:
     if not len(blocks):
         return blocks
     references, numbers, kept = column(events, COLUMN), [], []
-    for number, whole, rows in _opened(blocks, references):
-        part = [_Event()] * len(whole)
+    for number, whole, rows in _opened(blocks, references, _AS_TEXT):
+        part: list[_Event[Any]] = [_Event()] * len(whole)
         for place in (references[rows] & _PLACE).tolist():
             part[place] = whole[place]
         numbers.append(number)
@@ -83,19 +88,19 @@ def pruned(blocks: pa.Table, events: pa.Table) -> pa.Table:
     return table_of(kept, numbers)
 
 
-def _opened(blocks: pa.Table, references: Array) -> Iterator[tuple[int, list[_Event], Array]]:
+def _opened(
+    blocks: pa.Table, references: Array, decoder: msgspec.json.Decoder[Any]
+) -> Iterator[tuple[int, list[_Event[Any]], Array]]:
     """Yield each block that is referred to: its number, its events, and the references' rows."""
     place_of = {number: place for place, number in enumerate(blocks["Block"].to_pylist())}
     order = stable_order(numbers := references >> 32)
     for rows in np.split(order, run_starts(numbers[order]))[1:]:
-        if (number := int(numbers[rows[0]])) in place_of:
-            yield number, _events_of(blocks.slice(place_of[number], 1).to_pylist()[0]), rows
-
-
-def _events_of(block: dict[str, Any]) -> list[_Event]:
-    try:
-        text = pa.decompress(block["Packed"], block["Size"], _CODEC, asbytes=True)
-        decoded = msgspec.json.decode(text.decode(errors="replace"), type=_Document | list[_Event])
-    except (msgspec.DecodeError, RecursionError, OSError) as error:
-        raise TraceError(f"the events' arguments cannot be decoded: {error}") from None
-    return decoded if isinstance(decoded, list) else decoded.trace_events
+        if (number := int(numbers[rows[0]])) not in place_of:
+            continue
+        (block,) = blocks.slice(place_of[number], 1).to_pylist()
+        try:
+            text = pa.decompress(block["Packed"], block["Size"], _CODEC, asbytes=True)
+            decoded = decoder.decode(text.decode(errors="replace"))
+        except (msgspec.DecodeError, RecursionError, OSError) as error:
+            raise TraceError(f"the events' arguments cannot be decoded: {error}") from None
+        yield number, decoded if isinstance(decoded, list) else decoded.trace_events, rows
