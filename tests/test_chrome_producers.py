@@ -46,6 +46,13 @@ def test_an_object_may_have_a_comma_after_its_last_event(tmp_path):
     assert len(pm.Trace.read(saved(tmp_path, content)).events) == 11
 
 
+def test_pythons_nan_is_text(tmp_path):
+    events = [{"ph": "i", "ts": 1, "args": {"loss": float("nan"), "best": -float("inf")}}]
+    assert pm.Trace.read(saved(tmp_path, events)).arguments().values.tolist() == [
+        ["NaN", "-Infinity"]
+    ]
+
+
 def test_records_that_are_not_read_are_reported(tmp_path):
     top = {"systemTraceEvents": "# tracer: nop", "samples": [{"ts": 1}]}
     trace = pm.Trace.read(saved(tmp_path, {"traceEvents": [*EVENTS, {"ts": 3}], **top}))

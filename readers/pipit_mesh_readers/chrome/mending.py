@@ -14,6 +14,8 @@ def _escaped(name: re.Match[bytes]) -> bytes:
 _MENDS: dict[bytes, bytes | Callable[[re.Match[bytes]], bytes]] = {
     # Perfetto allows a comma after the last event.
     rb"\}\s*,(\s*\])": rb"}\1",
+    # Python's json writes these as if they were numbers.
+    rb'": (NaN|-?Infinity)(?=\s*[,}])': rb'": "\1"',
     # The rest is Kineto's: values that are left out, and a bare N/A,
     rb'("(?:Process Group (?:Description|Name)|pg_desc|pg_name)": *)(?=[,}])': rb'\1""',
     rb'": N/A(?=\s*[,}])': rb'": ""',

@@ -81,6 +81,7 @@ _DECODER = msgspec.json.Decoder(Arguments, strict=False)
 _FAULTS = msgspec.DecodeError, UnicodeDecodeError, RecursionError
 
 
+@functools.lru_cache(1 << 12)  # most recur on other ranks
 def decoded(text: bytes) -> Arguments:
     """Decode arguments, leaving out those of an unexpected type."""
     with contextlib.suppress(*_FAULTS):
