@@ -109,7 +109,8 @@ def write_job(folder: Path, library: str, ranks: int, calls: int) -> Path:
 def _call(library: str, rank: int, groups: dict[str, range], call: int) -> Iterator[dict[str, Any]]:
     name, operator, collective = _STEP[call % len(_STEP)]
     group, size = groups[name], 1000 * (1 + call % _SIZES) + len(name)
-    place, shapes, types = group.index(rank), [[[size]], [], []], ["TensorList", "", ""]
+    shapes: list[list[Any]] = [[[size]], [], []]
+    place, types = group.index(rank), ["TensorList", "", ""]
     if name == "pipeline":
         operator, collective = ("recv_", "recv") if place % 2 else ("send", "send")
         place ^= 1

@@ -131,7 +131,7 @@ class Collector:
         has_time = start_state != ABSENT
         lacking = {"time": is_event & ~has_time, "phase": (phase == _NO_PHASE) & has_time}
         found += [
-            Diagnostic("records-not-kept", np.count_nonzero(it), f"events that have no {name}")
+            Diagnostic("records-not-kept", int(it.sum()), f"events that have no {name}")
             for name, it in lacking.items()
         ]
         duration[~is_span | (duration_state == ABSENT) | (duration < 0)] = NONE

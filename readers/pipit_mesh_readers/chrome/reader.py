@@ -50,7 +50,7 @@ def read(
         communicators = calls.communicators + instants.communicators(names.tolist(), fields)
         fields["communicator"] += len(calls.communicators)
     else:
-        fields, communicators = calls.message_fields(origin, event_of), calls.communicators
+        fields, communicators = calls.message_fields(origin, event_of), [*calls.communicators]
     ends, is_send, lost = instants.ends_of(fields, fields["is_send"])
 
     named = [column(ends, it).max(initial=0) for it in ("Sender", "Receiver")]

@@ -70,7 +70,7 @@ class Calls(NamedTuple):
 
     def each(self, value: Callable[[Kind], int | None]) -> Array:
         """Return a number for each call, worked out once for each kind."""
-        return np.array([counted(value(it)) for it in self.kinds], np.int64)[self.rows["kind"]]
+        return np.array([counted(value(it)) for it in self.kinds], np.int64).take(self.rows["kind"])
 
 
 NO_CALLS = Calls(np.empty(0, CALL), [])

@@ -83,7 +83,7 @@ class Groups:
 
     def sizes(self, rows: Array) -> Array:
         """Count the members of each call's group; 0 if it is unknown."""
-        return np.array([*(len(self.lists[it.members]) for it in self.known), 0])[rows["group"]]
+        return np.take([*(len(self.lists[it.members]) for it in self.known), 0], rows["group"])
 
     def member(self, rows: Array, local: Array, call: Array | slice = slice(None)) -> Array:
         """Return the world rank at a place in the group of each call, or of some; or NONE."""

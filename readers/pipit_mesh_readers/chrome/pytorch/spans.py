@@ -96,7 +96,7 @@ class Spans:
 
     def by_form(self, value: Callable[[Form], int]) -> Array:
         """Return a number for each span, worked out once for each form; NONE for a launch."""
-        return np.array([*map(value, self.forms), NONE], np.int64)[self.form]
+        return np.array([*map(value, self.forms), NONE], np.int64).take(self.form)
 
     def on_threads(self, spans: Array) -> Intervals:
         """Index some spans. One that starts as another ends is not inside it."""
