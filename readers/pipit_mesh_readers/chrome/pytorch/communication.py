@@ -3,18 +3,17 @@
 import numpy as np
 import pyarrow as pa
 
-from ...arrays import Array, occurrence, offsets_of, one_of, ranges, stable_order
+from ...arrays import Array, occurrence, offsets_of, ranges, stable_order
 from ...diagnostics import FITTED_PAIRS, Diagnostic
 from ...tables import COLLECTIVES, IS_ROOTED, NONE, Operation, Variant, coded, shares_of, table
 from ..events import Instants
 from ..ranks import Ranks
+from .buffers import buffers_of
 from .calls import NO_CALLS, Calls, Message, is_message
 from .groups import Groups
 from .joins import distinct
 from .numbering import call_numbers
 
-_GATHERS = one_of(Operation.gather, Operation.allgather)
-_SCATTERS = one_of(Operation.scatter, Operation.reduce_scatter)
 _NEXT_TIME = "record every rank with a current PyTorch and record_shapes=True"
 _TO_TELL_GROUPS = (
     "make the groups before the profiler starts, and record every rank with record_shapes=True"
@@ -89,18 +88,14 @@ class Communication:
         numbers = call_numbers(rows)
         alone = rows["rank"] * (rows["communicator"] == NONE)
         _, call = distinct(rows["communicator"], numbers, operation, alone)
-        block, whole, differ = _blocks(rows, call, members)
-        whole[IS_ROOTED[operation] & (root != NONE) & (root != rows["rank"])] = 0
+        size_in, size_out, differ = buffers_of(rows, call, members, root)
 
-        is_sized, is_exchange = block != NONE, operation == Operation.alltoall
-        size_in = np.where(is_sized & _SCATTERS[operation], whole, block)
-        size_out = np.where(is_sized & _GATHERS[operation], whole, block)
-        size_out = np.where(
-            is_sized & is_exchange & (rows["received"] >= 0), rows["received"], size_out
+        is_sized, is_exchange = (
+            np.maximum(size_in, size_out) != NONE,
+            operation == Operation.alltoall,
         )
         listed = self._collectives.each(lambda it: None if it.shares is None else len(it.shares))
-        is_uneven = np.where(is_exchange, listed != 0, differ & (_GATHERS | _SCATTERS)[operation])
-        is_uneven &= is_sized
+        is_uneven = is_sized & np.where(is_exchange, listed != 0, differ)
         counts = np.where(is_sized & (listed == members), listed, 0)
 
         has_group = is_sized & (rows["communicator"] != NONE)
@@ -111,16 +106,12 @@ class Communication:
         process, communicator, root = (
             it.astype(np.int32) for it in (rows["rank"], rows["communicator"], root)
         )
+        events = _events(event_of, rows["file"], rows["row"])
         return table(
             COLLECTIVES,
             *(process, coded(operation, Operation), communicator, numbers, root, size_in, size_out),
             *(rows["start"] - origin, rows["end"] - origin, coded(is_uneven, Variant)),
-            *(
-                size_in,
-                size_out,
-                _events(event_of, rows["file"], rows["row"]),
-                self._shares(counts),
-            ),
+            *(size_in, size_out, events, self._shares(counts)),
         )
 
     def _shares(self, counts: Array) -> pa.ListArray:
@@ -150,21 +141,17 @@ class Communication:
         used = {group for group, _ in numbers}
         unused = [(group, it) for group, (_, it) in listed.items() if group not in used]
         names = {group: it for group, (it, _) in listed.items() if it not in ("", "undefined")}
+        found = [(groups.known[it], it, library) for it, library in [*numbers, *unused]]
         return [
-            (
-                names.get(group, groups.known[group].name),
-                it,
-                groups.lists[groups.known[group].members],
-            )
-            for group, it in [*numbers, *unused]
+            (names.get(n, it.name), library, groups.lists[it.members]) for it, n, library in found
         ]
 
     def _note(self, loss: Diagnostic, is_lost: Array, is_missing: Array | bool = True) -> None:
-        missing = int(np.sum(is_lost & is_missing))
-        self.findings.append(loss._replace(times=missing, traffic_missing=True))
-        self.findings.append(
-            loss._replace(times=int(is_lost.sum()) - missing, traffic_missing=False)
-        )
+        missing, harmless = int(np.sum(is_lost & is_missing)), loss._replace(traffic_missing=False)
+        self.findings += [
+            loss._replace(times=missing),
+            harmless._replace(times=int(is_lost.sum()) - missing),
+        ]
 
 
 def _gathered(ranks: Ranks) -> Calls:
@@ -180,27 +167,7 @@ def _gathered(ranks: Ranks) -> Calls:
     rows["kind"] += offsets_of([len(it.kinds) for it in parts])[rows["file"]]
     of_kind = [ranks.rank(file, it.pid) for file, own in enumerate(parts) for it in own.kinds]
     rows["rank"] = np.array(of_kind, np.int64)[rows["kind"]]
-    del parts
     return calls._replace(rows=rows[np.lexsort((rows["called"], rows["rank"]))])
-
-
-def _blocks(rows: Array, call: Array, members: Array) -> tuple[Array, Array, Array]:
-    """Return each rank's block, all the blocks of its `call` together, and whether those differ."""
-    block, is_sized = rows["block"], rows["block"] != NONE
-    least, most, total = (np.full(call.max(initial=0) + 1, it) for it in (2**62, NONE, 0))
-    for combine, result in ((np.minimum, least), (np.maximum, most), (np.add, total)):
-        combine.at(result, call[is_sized], block[is_sized])
-    present = np.maximum(np.bincount(call, is_sized).astype(np.int64), 1)[call]
-    # Only the root's events have a scatter's element type.
-    block = np.where(~is_sized & (rows["operation"] == Operation.scatter), most[call], block)
-    is_split = ~is_sized & (rows["operation"] == Operation.reduce_scatter) & (members > 0)
-    block = np.where(is_split, rows["received"] // np.maximum(members, 1), block)
-
-    # A record claims n times its own block even where the blocks differ.
-    members, differ = np.where(members > 0, members, rows["members"]), (least < most)[call]
-    mean, rest = np.where(differ, np.divmod(total[call], present), (block, 0 * block))
-    is_known = (members > 0) & (mean < 2**62 // np.maximum(members, 1))
-    return block, np.where(is_known, mean * members + rest * members // present, NONE), differ
 
 
 def _events(event_of: list[Array] | None, files: Array, rows: Array) -> Array:
