@@ -1,14 +1,19 @@
 """Decode a trace's JSON, leaving times and arguments as text until they are needed."""
 
 import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
 
 from ..diagnostics import Diagnostic, damaged
 from ..errors import TraceError
+from ..sources import salvaged_content
+from .mending import mended
 
 NULL = Raw(b"null")
 Scalar = str | int | float | None
@@ -25,6 +30,7 @@ class Event(msgspec.Struct, gc=False):
     ts: Raw = NULL
     dur: Raw = NULL
     args: Raw = NULL
+    id: Any = None
 
 
 class ProcessGroup(msgspec.Struct):
@@ -37,6 +43,9 @@ class ProcessGroup(msgspec.Struct):
     pg_size: int | None = None
     ranks: list[int] | str = ""
 
+    def __post_init__(self) -> None:
+        self.ranks = sys.intern(str(self.ranks))  # every file lists the whole world
+
 
 class DistributedInfo(msgspec.Struct):
     """Where the file's rank stands in a PyTorch job."""
@@ -46,6 +55,7 @@ class DistributedInfo(msgspec.Struct):
     world_size: int | None = None
     pg_count: int | None = None
     pg_config: list[ProcessGroup] = []
+    nccl_version: Scalar = None
 
 
 class Document(msgspec.Struct, rename="camel"):
@@ -57,6 +67,8 @@ class Document(msgspec.Struct, rename="camel"):
     schema_version: Scalar = None
     host_name: str | None = msgspec.field(default=None, name="host_name")
     pipit_mesh: dict[str, int] | None = None
+    samples: Raw = NULL
+    system_trace_events: Raw = NULL
 
 
 class NotATraceError(TraceError):
@@ -64,99 +76,137 @@ class NotATraceError(TraceError):
 
 
 _DECODER = msgspec.json.Decoder(Document | list[Event], strict=False)
-# Kineto has written an argument with no value, and a bare N/A.
-_MISSING_VALUE = re.compile(
-    rb'("Process Group (?:Description|Name)": *)(?=[,}])|(?<=": )N/A(?=\s*[,}])'
-)
+_FAULTS = msgspec.DecodeError, UnicodeDecodeError
+_BOM = b"\xef\xbb\xbf"
 _START = re.compile(rb"\s*(.?)", re.DOTALL)
-_BETWEEN_EVENTS = re.compile(rb"\}(?=\s*(?:,\s*\{|,?\s*\Z|\]))")
+_HEAD = re.compile(rb'"traceEvents"\s*:\s*\[')
+_BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*(?=\{)")
+_AFTER_AN_OBJECT = re.compile(rb"\}(?=\s*(?:,\s*\{|,?\s*\Z|\]))")
+_PIECE_BYTES, _LONGEST_HEAD = 1 << 18, 1 << 22
 _SALVAGE_WINDOW, _SALVAGE_TRIES = 1 << 20, 12
 
 
 class Loaded(NamedTuple):
-    """A file's content, and the sound JSON that it was decoded from."""
+    """Some of a file's events, and the sound JSON that they were decoded from."""
 
     document: Document
     text: bytes
 
 
-_NOTHING = Loaded(Document(), b"[]")
+def load(
+    path: Path, chunks: Iterable[bytes], found: list[Diagnostic], salvage: bool
+) -> Iterator[Loaded]:
+    """Decode an object or a bare array, which need not be closed. Losses are added to `found`.
 
-
-def load(path: Path, content: bytes, found: list[Diagnostic], salvage: bool) -> Loaded:
-    """Decode an object or a bare array, which need not be closed. Losses are added to `found`."""
-    content = content.removeprefix(b"\xef\xbb\xbf")
-    opening = _START.match(content)[1]  # type: ignore[index]
-    if opening == b"\0":
-        found.append(damaged(path, "starts with zeros in place of JSON", salvage, "it was skipped"))
-        return _NOTHING
-    if opening not in b"[{":
-        raise NotATraceError(f"{path} is no Chrome trace: it does not start with [ or {{.")
-    loaded, fault, outcome = _NOTHING, "", "it was skipped"
+    The events come in pieces, and the last piece has the rest of the top level.
+    """
+    text = _Text()
     try:
-        loaded = _decode(content, opening)
+        for chunk in chunks:
+            yield from text.pieces(chunk)
+        yield _last_piece(path, text, found, salvage)
+    except RecursionError:
+        raise TraceError(f"{path} nests deeper than the limit of about 1,000 levels.") from None
+
+
+class _Text:
+    """What was read of a file, less the events that were taken. In the end that is a trace too."""
+
+    def __init__(self) -> None:
+        self.rest = bytearray()
+        self.head = 0
+        """Where the events start; 0 as long as that cannot be told."""
+        self.bytes_taken = self.events_taken = 0
+        self._step = _PIECE_BYTES
+
+    def pieces(self, chunk: bytes) -> Iterator[Loaded]:
+        """Read on. Events decode only if cut between two of them, so the cut may be guessed."""
+        rest, is_early = self.rest, len(self.rest) < _LONGEST_HEAD
+        rest += chunk if rest else chunk.removeprefix(_BOM)
+        at = self.head = self.head or (_head_length(rest) if is_early else 0)
+        while at and (cut := _BETWEEN_OBJECTS.search(rest, at + self._step)):
+            try:
+                piece = _decode(b"".join((b"[", memoryview(rest)[at : cut.start()], b"}]")))
+            except _FAULTS:
+                self._step *= 2
+                continue
+            at, self._step = cut.end(), _PIECE_BYTES
+            self.events_taken += len(piece.document.trace_events or [])
+            yield piece
+        self.bytes_taken += at - self.head
+        del rest[self.head : at]
+
+
+def _last_piece(path: Path, text: _Text, found: list[Diagnostic], salvage: bool) -> Loaded:
+    content = bytes(text.rest)
+    if (opening := _opening(content)) == b"\0":
+        found.append(damaged(path, "starts with zeros in place of JSON", salvage, "it was skipped"))
+        return _decode(b"[]")
+    if opening not in b"[{" and content not in (b"\x1f", b"\x28", _BOM[:1], _BOM[:2]):  # or is cut
+        raise NotATraceError(f"{path} is no Chrome trace: it does not start with [ or {{.")
+    try:
+        return _decode(content)
     except msgspec.ValidationError as error:
         if "traceEvents" not in str(error) and b'"ph"' not in content:
             raise NotATraceError(f"{path} is JSON, but no Chrome trace: {error}.") from None
-        fault = f"has a wrong value: {error}"
-    except RecursionError:
-        raise TraceError(f"{path} nests deeper than the limit of about 1,000 levels.") from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        fault, end = _fault(content, error)
-        line = content.count(b"\n", 0, end) + 1
-        fault, outcome = (
-            f"{fault} in line {line:,}" if opening else "is empty",
-            "any events before were kept",
+        said = re.sub(
+            r"(\$(?:\.traceEvents)?)\[(\d+)",
+            lambda it: f"{it[1]}[{int(it[2]) + text.events_taken}",
+            str(error),
         )
-        loaded = _events_before(content, end, opening) if salvage else loaded
-    if fault and not found:
-        found.append(damaged(path, fault, salvage, outcome))
-    if not found and not any(event.ph for event in loaded.document.trace_events or []):
-        raise NotATraceError(f"{path} is JSON, but holds no trace events.")
-    return loaded
+        fault, end = f"has a wrong value: {said}", 0
+    except _FAULTS as error:
+        fault, end = _fault(content, error)
+        place = end + text.bytes_taken
+        line = salvaged_content(path, True, place + 1)[0].count(b"\n", 0, place) + 1
+        fault = f"{fault} (byte {place}) in line {line:,}" if opening else "is empty"
+    if not found:
+        found.append(damaged(path, fault, salvage, "any events before were kept"))
+    return _events_before(content, text.head, end)
 
 
-def _fault(content: bytes, error: Exception) -> tuple[str, int]:
-    """Say what is wrong with some JSON, and where."""
-    if place := re.search(r"\(byte (\d+)\)", str(error)):
-        return f"is malformed ({str(error).split(': ')[-1]})", min(int(place[1]), len(content))
-    if "truncated" in str(error):
-        return f"is truncated (byte {len(content)})", len(content)
-    # Only the whole text's decoding gives the place of a bad byte.
-    end = len(
-        re.split("[\udc80-\udcff]", content.decode(errors="surrogateescape"), maxsplit=1)[
-            0
-        ].encode()
-    )
-    return f"is not UTF-8 (byte {end})", end
+def _head_length(content: bytearray) -> int:
+    if _opening(content) == b"[":
+        return content.index(b"[") + 1
+    head = _HEAD.search(content)
+    try:
+        return head.end() if head and _decode(bytes(content[: head.end()]) + b"]}") else 0
+    except _FAULTS:
+        return 0
 
 
-def _decode(content: bytes, opening: bytes) -> Loaded:
+def _decode(content: bytes) -> Loaded:
     try:
         decoded = _DECODER.decode(content)
     except msgspec.ValidationError:
         raise
-    except msgspec.DecodeError:
-        mended = _MISSING_VALUE.sub(rb'\1""', content)
-        if opening == b"[":
-            body = mended.rstrip()
-            body = body[:-1].rstrip() if body.endswith(b"]") else body
-            if body.endswith((b"}", b",", b"[")):
-                mended = body.removesuffix(b",") + b"]"
-        if mended == content:
+    except _FAULTS:
+        if (better := mended(content, _opening(content) == b"[")) == content:
             raise
-        decoded, content = _DECODER.decode(mended), mended
+        decoded, content = _DECODER.decode(better), better
     return Loaded(Document(decoded) if isinstance(decoded, list) else decoded, content)
 
 
-def _events_before(content: bytes, end: int, opening: bytes) -> Loaded:
+def _opening(content: bytes | bytearray) -> bytes:
+    return bytes(_START.match(content)[1])  # type: ignore[index]
+
+
+def _fault(content: bytes, error: Exception) -> tuple[str, int]:
+    """Say what is wrong with some JSON, and where."""
+    if place := re.search(r"([^:]*) \(byte (\d+)\)", str(error)):
+        return f"is malformed: {place[1].strip()}", min(int(place[2]), len(content))
+    if "truncated" in str(error):
+        return "is truncated", len(content)
+    # Only the whole text's decoding gives the place of a bad byte.
+    sound = re.split("[\udc80-\udcff]", content.decode(errors="surrogateescape"), maxsplit=1)[0]
+    return "is not UTF-8", len(sound.encode())
+
+
+def _events_before(content: bytes, head: int, end: int) -> Loaded:
     """Close the text after the last whole event before `end`."""
-    breaks = list(_BETWEEN_EVENTS.finditer(content, max(end - _SALVAGE_WINDOW, 0), end))
-    for candidate in reversed(breaks[-_SALVAGE_TRIES:]):
-        try:
-            return _decode(
-                content[: candidate.end()] + (b"]" if opening == b"[" else b"]}"), opening
-            )
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            continue
-    return _NOTHING
+    breaks = _AFTER_AN_OBJECT.finditer(content, max(end - _SALVAGE_WINDOW, 0), end)
+    closing = b"]" if _opening(content) == b"[" else b"]}"
+    for cut in reversed([head, *[it.end() for it in breaks][-_SALVAGE_TRIES:]]):
+        with suppress(*_FAULTS):
+            return _decode(content[:cut] + closing)
+    return _decode(b"[]")
