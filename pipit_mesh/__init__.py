@@ -1,66 +1,23 @@
 """Who sent how much to whom in an MPI or training job, drawn on its network."""
 
-from pipit_mesh_readers.errors import (
-    DamagedTraceError,
-    MissingTrafficWarning,
-    PipitMeshError,
-    TraceError,
-    TraceNotFoundError,
-    UsageError,
-)
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING
 
-from .analysis.call_tree import CallTree
-from .analysis.critical_path import CriticalPath
-from .analysis.histogram import Histogram
-from .analysis.waits import Waits
-from .campaign import batch, diff
-from .export.simgrid import to_simgrid
-from .overlay import Overlay, plot_comparison, plot_difference, plot_links
-from .placement import Placement, auto_logical_to_physical, logical_to_physical
-from .placement.optimizer import optimize_placement, propose_placement
-from .plan import Plan, reshard
-from .reading import read_profile, read_traffic
-from .terminal import visualize_device_mesh
-from .topology import Dragonfly, FatTree, GpuCluster, Graph, Mesh, SwitchTree, Topology, Torus
-from .trace import Trace
-from .traffic import Traffic
+if TYPE_CHECKING:
+    from .api import *  # noqa: F403
+else:
+    # Names come with first use, so that the command can attend to Ctrl-C before the long imports.
 
-__all__ = [
-    "CallTree",
-    "CriticalPath",
-    "DamagedTraceError",
-    "Dragonfly",
-    "FatTree",
-    "GpuCluster",
-    "Graph",
-    "Histogram",
-    "Mesh",
-    "MissingTrafficWarning",
-    "Overlay",
-    "PipitMeshError",
-    "Placement",
-    "Plan",
-    "SwitchTree",
-    "Topology",
-    "Torus",
-    "Trace",
-    "TraceError",
-    "TraceNotFoundError",
-    "Traffic",
-    "UsageError",
-    "Waits",
-    "auto_logical_to_physical",
-    "batch",
-    "diff",
-    "logical_to_physical",
-    "optimize_placement",
-    "plot_comparison",
-    "plot_difference",
-    "plot_links",
-    "propose_placement",
-    "read_profile",
-    "read_traffic",
-    "reshard",
-    "to_simgrid",
-    "visualize_device_mesh",
-]
+    def __getattr__(name):
+        if name.isidentifier() and importlib.util.find_spec(f".{name}", __name__):
+            return importlib.import_module(f".{name}", __name__)
+        if name == "__all__" or not name.startswith("_"):
+            api = importlib.import_module(".api", __name__)
+            globals().update({it: getattr(api, it) for it in api.__all__}, __all__=api.__all__)
+        if name not in globals():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*__getattr__("__all__"), *globals()})

@@ -54,3 +54,9 @@ def test_a_csv_row_past_the_limit(tmp_path):
     (tmp_path / "a.csv").write_text(f"Sender,Receiver,Bytes,Note\n0,1,5,{'x' * 3_000_000}\n")
     with pytest.raises(pm.TraceError, match="over the limit of 1 MiB"):
         pm.Trace.read(tmp_path)
+
+
+def test_a_grid_with_too_many_links():
+    assert pm.Torus((128, 128, 256)).size == 1 << 22
+    with pytest.raises(pm.UsageError, match="at most 33,554,432 links"):
+        pm.Torus((2,) * 22)

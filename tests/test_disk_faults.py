@@ -224,6 +224,15 @@ def test_other_outputs_may_lie_beside_a_trace(here, run):  # noqa: F811
         run("convert", "run", "-o", "run/all.json")
 
 
+def test_a_trace_is_not_written_over_its_own_files(here, monkeypatch):
+    FORMATS["gloo"].write(here)
+    trace = pm.Trace.read(["rank0.json", "rank1.json"])
+    monkeypatch.chdir("run")
+    with pytest.raises(pm.UsageError, match="the trace itself"):
+        trace.to_chrome("../rank1.json")
+    trace.to_chrome("rank1.json")
+
+
 def test_only_the_whole_of_a_set_may_take_its_place(here, exchange):
     exchange.to_parquet("set")
     with pytest.raises(pm.UsageError, match="the trace itself"):

@@ -37,8 +37,6 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     names = {}
     for language, code in examples_in(page):
-        if page.name == "batches.md" and re.search(r"'runs/\*'|main-run", code):
-            continue
         if language == "sh":
             shell = ["bash", "-euo", "pipefail", "-c", code]
             result = subprocess.run(shell, capture_output=True, text=True)

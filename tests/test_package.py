@@ -23,7 +23,7 @@ LAYERS = [
     *("text", "units", "options", "notebook", "output", "progress", "workers", "traffic"),
     *("topology", "placement", "plot.look", "overlay", "analysis", "plot", "reading"),
     *("trace_time", "trace", "plan", "terminal", "export", "report", "campaign", "cli"),
-    *("__init__", "__main__"),
+    *("api", "__init__", "__main__"),
 ]
 # But a public method, such as `Overlay.plot`, may import the layer that it forwards to.
 FACADES = {
@@ -46,10 +46,21 @@ def python(code, **options):
 
 
 def test_importing_loads_nothing_heavy():
-    loaded = python("import pipit_mesh, sys; print(*sys.modules)").stdout.split()
+    loaded = python("from pipit_mesh import *; import sys; print(*sys.modules)").stdout.split()
     assert not {"numba", "matplotlib", "scipy", "otf2", "_otf2", "rich", "dask", "jinja2"} & set(
         loaded
     )
+
+
+def test_ctrl_c_during_the_commands_imports_is_quiet():
+    code = """if True:
+        import runpy, signal, sys
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.addaudithook(lambda _, of: of[:1] == ("numpy",) and signal.raise_signal(2))
+        runpy.run_module("pipit_mesh")
+    """
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True)
+    assert (ended.returncode, ended.stderr) == (-signal.SIGINT, b"")
 
 
 def test_the_readers_import_nothing_above_them():
@@ -101,6 +112,20 @@ def test_only_the_first_run_compiles_even_from_a_read_only_folder(tmp_path):
     first, second = (python(code, cwd=tmp_path, env=environment) for _ in range(2))
     assert (first.stdout, second.stdout, second.stderr) == ("42\n", "42\n", "")
     assert "compiling" in first.stderr
+
+
+def test_a_full_disk_costs_only_the_cache_of_compiled_code(tmp_path):
+    (tmp_path / "probe.py").write_text(
+        "from pipit_mesh_readers.jit import c_function, compiled\n"
+        "@compiled\ndef double(x): return 2 * x\n"
+        "def negate(x): return -x\n"
+        "print(double(21), c_function(negate, 'i8(i8)').ctypes(1))\n"
+    )
+    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999))"
+    ended = python(
+        f"{full}; import probe", cwd=tmp_path, env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+    )
+    assert ended.stdout == "42 -1\n" and "NUMBA_CACHE_DIR" in ended.stderr
 
 
 def test_ctrl_c_ends_a_read_and_stops_its_threads(monkeypatch):

@@ -38,6 +38,6 @@ def test_a_switch_may_wait_for_its_nodes(tmp_path):
     ],
 )
 def test_what_topology_conf_cannot_give_is_said(tmp_path, text, message):
-    (tmp_path / "file").write_text(text)
+    (tmp_path / "topology.yaml").write_text(text)
     with pytest.raises(pm.UsageError, match=message):
-        pm.SwitchTree.from_slurm(tmp_path / "file")
+        pm.Topology.parse(str(tmp_path / "topology.yaml"))

@@ -79,7 +79,6 @@ def batch(
     if analysis and function:
         raise UsageError("choose one of --analysis and --function")
     logging.getLogger("distributed.client").disabled = True  # it logs what it also raises
-    wishes = topology, placement, mesh, nodes
     try:
         table = campaign.batch(
             traces,
@@ -90,7 +89,7 @@ def batch(
             client=scheduler,
             split=split,
             timeout=timeout,
-            on=machine.arranged(*wishes) if any(wishes) else None,
+            on=machine.arranged_if_named(topology, placement, mesh, nodes),
             kind=cast(Kind, kind.value),
             algorithms=arg.algorithms_named(algorithm),
             salvage=salvage,

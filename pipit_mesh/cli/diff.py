@@ -50,8 +50,8 @@ def diff(
 ) -> None:
     """Compare two runs, and fail if the second is worse than a threshold allows."""
     arg.check_one_format(as_json, as_csv)
-    limits, wishes = _limits(threshold or []), (topology, placement, mesh, nodes)
-    on = machine.arranged(*wishes) if any(wishes) else None
+    limits = _limits(threshold or [])
+    on = machine.arranged_if_named(topology, placement, mesh, nodes)
     sources = (
         arg.Source(it, kind, algorithm, processes, start, end, salvage) for it in (before, after)
     )

@@ -50,6 +50,11 @@ def arranged(
     return Arrangement(network, placement, None if mesh is None else axes_of(mesh), nodes)
 
 
+def arranged_if_named(*options: str | None) -> Arrangement | None:
+    """Like `arranged`, for commands in which a network is optional."""
+    return arranged(*options) if any(options) else None
+
+
 def overlay_of(
     source: Source, on: Arrangement, by: Sequence[str] = (), bins: int | None = None
 ) -> Overlay:

@@ -9,7 +9,6 @@ import pandas as pd
 from typer import Option
 
 from pipit_mesh_readers.errors import UsageError
-from pipit_mesh_readers.sources import named
 
 from ..export import simgrid
 from ..placement import Placement, launchers, placement_for
@@ -80,9 +79,7 @@ def place(
     Ctrl-C ends the search with the best so far.
     """
     settings = checked_settings(cast(Objective, objective.value), effort, seed)
-    chosen = _format_of(
-        output, file_format, [*named(trace), *map(Path, filter(None, [hosts, nodes]))]
-    )
+    chosen = _format_of(output, file_format)
     for name in ("before", "after") if replay else ():
         simgrid.check_folder(Path(replay or "", name))
     wish = hosts_and_nodes(machine.arranged(topology, placement, mesh, nodes), hosts)
@@ -134,17 +131,13 @@ def place(
         _print(proposal, output, commands)
 
 
-def _format_of(
-    output: Path | None, asked: Format | None, inputs: list[Path]
-) -> launchers.Format | None:
+def _format_of(output: Path | None, asked: Format | None) -> launchers.Format | None:
     if output is None:
         if asked:
             raise UsageError("--format needs a file to write: add --output")
         return None
     if output.is_dir() or not output.parent.is_dir():
         raise UsageError(f"{output} is a folder, or in none that exists. Choose another place.")
-    if output.exists() and output.resolve() in (it.resolve() for it in inputs):
-        raise UsageError(f"{output} is the trace or the list of hosts. Choose another name.")
     return launchers.format_for(output, cast(launchers.Format, asked.value) if asked else None)
 
 

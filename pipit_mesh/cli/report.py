@@ -39,8 +39,7 @@ def report(
     """Write one page to send to a colleague: the findings, and the pictures behind them."""
     check_request(output, effort, seed)
     source = arg.Source(trace, kind, algorithm, processes, start, end, salvage)
-    wishes = topology, placement, mesh, nodes
-    on = machine.arranged(*wishes) if any(wishes) else None
+    on = machine.arranged_if_named(topology, placement, mesh, nodes)
     chosen = on, source.kind, source.algorithms
     write_report(source.trace(), output, *chosen, title=title, effort=effort, seed=seed)
     print(f"Wrote {printable(output)}")

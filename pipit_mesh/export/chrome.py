@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from pipit_mesh_readers.arrays import Array, offsets_of, stable_order
 from pipit_mesh_readers.chrome import arguments
 from pipit_mesh_readers.errors import UsageError
+from pipit_mesh_readers.footprint import check_apart
 from pipit_mesh_readers.jit import compiled
 from pipit_mesh_readers.tables import (
     RECEIVE_TIME,
@@ -40,6 +41,7 @@ def write_chrome(
     """Write a rank as a process. A name that ends in .gz is compressed."""
     if not job.has_times:
         raise UsageError(f"{job.source} has no times, so it has no timeline to write")
+    check_apart(path, job.paths)
     incoming = int(np.sum(column(tables.sends, "Kind") == MessageKind.get))
     about = {"ranks": job.size, "notWritten": len(tables.collectives) + incoming}
     codec = "gzip" if Path(path).suffix.lower() == ".gz" else None

@@ -18,6 +18,6 @@ def write_parquet(job: Job, tables: Tables, path: str | os.PathLike[str]) -> Non
         if folder.exists() and not (folder.is_dir() and parquet.is_replaceable(folder)):
             raise PipitMeshError(f"{path} exists and holds other data. Choose a new folder's name.")
     if job.selection:  # the whole may take its own place, but a part would lose the rest
-        check_apart(path, job.source)
+        check_apart(path, job.paths)
     with replacing_folder(path) as draft:
         parquet.write(job, tables, draft)

@@ -10,7 +10,7 @@ from pipit_mesh_readers.diagnostics import Diagnostic
 from pipit_mesh_readers.errors import MissingTrafficWarning
 from pipit_mesh_readers.formats import reader_for
 from pipit_mesh_readers.selection import Processes, repeatable
-from pipit_mesh_readers.sources import Paths, source_name
+from pipit_mesh_readers.sources import Paths, named, source_name
 from pipit_mesh_readers.tables import Job, Reading, Tables, gathered
 
 from ..analysis.filtering import described
@@ -45,7 +45,10 @@ def opened(
     with progress_bar(f"Reading {Path(source_name(paths)).name}") as progress:
         job, batches = read(paths, processes=processes, salvage=salvage, progress=progress)
         with closing(batches):
-            yield Reading(replace(job, selection=described(job, processes)), batches)
+            read_from = tuple(str(it.absolute()) for it in named(paths))
+            yield Reading(
+                replace(job, selection=described(job, processes), paths=read_from), batches
+            )
 
 
 def warn_of_missing_traffic(source: str, findings: Iterable[Diagnostic], stacklevel: int) -> None:

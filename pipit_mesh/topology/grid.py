@@ -18,6 +18,7 @@ from .bandwidth import Bandwidths, rates_of, written
 from .base import Links, Topology
 
 _LONGEST_ASSUMED_ASPECT = 3
+_MOST_LINKS = 1 << 25
 
 
 class Grid(Topology):
@@ -38,6 +39,11 @@ class Grid(Topology):
         ids: npt.ArrayLike | None,
     ) -> None:
         super().__init__(shape, slots)
+        if (links := self.size * sum(min(size - 1, 2) for size in self.shape)) > _MOST_LINKS:
+            raise UsageError(
+                f"a grid has at most {_MOST_LINKS:,} links, but this would have about {links:,}:"
+                " describe only the part that the job ran on"
+            )
         axes = range(len(self.shape))
         self.wrap = tuple(map(bool, wrap if isinstance(wrap, Iterable) else [wrap] * len(axes)))
         if len(self.wrap) != len(axes) or np.asarray(wrap).dtype.kind not in "biu":

@@ -19,7 +19,7 @@ from .switch_tree import SwitchTree
 
 _SHAPE = re.compile(r"([0-9]{1,9}(?:[x×*,][0-9]{1,9})*)?(?:/([0-9]{1,9}))?")
 _FILE = re.compile(r"(?:(slurm|graph)\s*:)?\s*(.*?)((?::\s*\w+\s*=[^:]*)*)", re.I | re.DOTALL)
-_FILE_KINDS = {".conf": "slurm", ".toml": "graph"}
+_FILE_KINDS = {".conf": "slurm", ".yaml": "slurm", ".toml": "graph"}
 _YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 _SINGLE_NUMBERS = ("cards", "leaf", "spines", "slots")
 _EXAMPLES = (

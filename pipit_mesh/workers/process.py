@@ -23,7 +23,8 @@ from .. import progress
 # script again. Most of the start is imports, whose objects the collector would search in vain.
 _START = (
     "import gc, sys; gc.disable(); channel, *sys.path = sys.argv[1:];"
-    f" from {__name__} import serve; gc.freeze(); gc.enable(); serve(int(channel))"
+    f" import pipit_mesh.api; from {__name__} import serve;"
+    " gc.freeze(); gc.enable(); serve(int(channel))"
 )
 _STANDARD_ERROR = 2
 # A dask worker is not told if the caller is killed, and would keep its children for ever.

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"error_model": "numpy", "forceinline": True}
+_NO_CACHE = "no folder can hold compiled code, so every run compiles; set NUMBA_CACHE_DIR"
 
 
 def compiled(function: Function) -> Function:
@@ -36,7 +37,10 @@ class _Kernel:
     @functools.cached_property
     def _dispatcher(self) -> Any:
         jit = functools.partial(_numba().njit, nogil=True, **_OPTIONS, **self._options)
-        return _with_cache(self._function, jit)
+        dispatcher = _with_cache(self._function, jit)
+        # Numba has no option for this, and would fail the call that it has just compiled for.
+        dispatcher._cache.save_overload = _unless_full(dispatcher._cache.save_overload)
+        return dispatcher
 
     @property
     def _numba_type_(self) -> Any:
@@ -50,9 +54,19 @@ class _Kernel:
 def _with_cache(function: Callable[..., Any], jit: Callable[..., Any]) -> Any:
     try:
         return jit(cache=True)(function)
-    except RuntimeError:  # numba found neither the package's folder nor the user's cache writable
-        _say_once("no folder can hold compiled code, so every run compiles; set NUMBA_CACHE_DIR")
+    except (RuntimeError, OSError):  # the package's folder and the user's cache are closed or full
+        _say_once(_NO_CACHE)
         return jit()(function)
+
+
+def _unless_full(save: Callable[..., None]) -> Callable[..., None]:
+    def tried(*arguments: Any) -> None:
+        try:
+            save(*arguments)
+        except OSError:
+            _say_once(_NO_CACHE)
+
+    return tried
 
 
 @functools.cache

@@ -70,11 +70,13 @@ def reading(paths: Paths) -> Iterator[None]:
 def files_of(paths: Paths, belongs: Callable[[Path], bool], what: str) -> list[Path]:
     """Return each named file once, with the files of each folder that belong to the format."""
     files: dict[Path, Path] = {}
-    for path in named(paths):
+    given = named(paths)
+    for path in given:
         inside = listed_in(path, belongs) if path.is_dir() else [path]
         if not inside:
             raise TraceError(f"{path} holds no {what}. Give the folder that has them.")
-        files |= {file.resolve(): file for file in inside}
+        # Resolving costs more than reading a small file, and one folder lists each file once.
+        files |= {file.resolve() if len(given) > 1 else file: file for file in inside}
     return list(files.values())
 
 
@@ -96,9 +98,8 @@ def levels_of(folder: Path) -> Iterator[list[Path]]:
 
 def unpacked_suffix(path: Path) -> str:
     """Return a file's ending, without that of its compression."""
-    return Path(
-        path.name.lower().removesuffix(".gz").removesuffix(".zst").removesuffix(".zstd")
-    ).suffix
+    name = path.name.lower().removesuffix(".gz").removesuffix(".zst").removesuffix(".zstd")
+    return os.path.splitext(name)[1]  # noqa: PTH122 (a Path for each of many files is slow)
 
 
 def source_name(paths: Paths) -> str:

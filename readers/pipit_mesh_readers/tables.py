@@ -143,6 +143,8 @@ class Job:
     has_times: bool = True
     selection: str = ""
     """Which part of the run the tables hold, in words; empty for all of it."""
+    paths: tuple[str, ...] = ()
+    """What it was read from, whatever the working folder has become."""
 
     @property
     def size(self) -> int:
