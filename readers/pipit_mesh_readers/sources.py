@@ -119,38 +119,45 @@ def salvaged_content(
     path: Path, salvage: bool, first: int | None = None
 ) -> tuple[bytes, list[Diagnostic]]:
     """Like `content_of`; with `salvage`, a cut compressed file gives its start and a finding."""
+    found: list[Diagnostic] = []
+    return b"".join(chunks_of(path, found, salvage, first, first or -1)), found
+
+
+def chunks_of(
+    path: Path, found: list[Diagnostic], salvage: bool, first: int | None = None, step: int = _PIECE
+) -> Iterator[bytes]:
+    """Yield the same bytes as they are read, a plain file's `step` at a time."""
     with reading(path):
         if not path.is_file():
             raise TraceError(f"{path} is no regular file. Give the path of one.")
         with path.open("rb") as file:
             size, codec = os.fstat(file.fileno()).st_size, _CODECS.get(file.read(2))
-            if codec:
-                return _unpacked(path, codec, size, first, salvage)
-            if size > LARGEST_CONTENT and first is None:
-                raise _too_large(path, LARGEST_CONTENT)
             file.seek(0)
-            return file.read(first), []
+            if not codec and size > LARGEST_CONTENT and first is None:
+                raise _too_large(path, LARGEST_CONTENT)
+            plain, length = iter(lambda: file.read(step), b""), 0
+            for chunk in _unpacked(path, codec, size, found, salvage) if codec else plain:
+                yield chunk
+                length += len(chunk)
+                if first and length >= first:
+                    return
 
 
 def _unpacked(
-    path: Path, codec: str, size: int, first: int | None, salvage: bool
-) -> tuple[bytes, list[Diagnostic]]:
-    limit = min(max(size * LARGEST_RATIO, _ALWAYS_ALLOWED), LARGEST_CONTENT)
-    pieces, length = [], 0
+    path: Path, codec: str, size: int, found: list[Diagnostic], salvage: bool
+) -> Iterator[bytes]:
+    limit, length = min(max(size * LARGEST_RATIO, _ALWAYS_ALLOWED), LARGEST_CONTENT), 0
     with pa.input_stream(pa.OSFile(os.fsencode(path)), codec) as stream:
         try:
             # Growing steps, since what an error interrupts is lost.
             while piece := stream.read(min(max(length // 4, 1 << 12), _PIECE)):
-                pieces.append(piece)
+                yield piece
                 length += len(piece)
-                if first and length >= first:
-                    break
                 if length > limit:
                     raise _too_large(path, limit)
         except OSError:
             cause = f"is a cut or garbled {codec} file: it breaks off near byte {length:,}"
-            return b"".join(pieces), [damaged(path, cause, salvage, "those were kept")]
-    return b"".join(pieces), []
+            found.append(damaged(path, cause, salvage, "those were kept"))
 
 
 def _too_large(path: Path, limit: int) -> TraceError:

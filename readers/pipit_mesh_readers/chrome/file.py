@@ -1,6 +1,7 @@
 """All that is kept of one file, once its JSON is gone."""
 
 import functools
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,7 @@ import pyarrow as pa
 from ..arrays import Array, run_starts, stable_order
 from ..diagnostics import Diagnostic
 from ..instants import RECEIVE_NAMES, SEND_NAMES
-from ..sources import salvaged_content
+from ..sources import chunks_of
 from ..tables import NONE
 from .arguments import Block, packed
 from .columns import METADATA, Collector, Columns, Kept, Label
@@ -22,7 +23,7 @@ from .pytorch.calls import NO_CALLS, Calls
 from .pytorch.finding import calls_of
 from .pytorch.spans import role_of
 
-_MOST_COUNTERS = 1000
+_MOST_COUNTERS, _BYTES_AHEAD = 1000, 1 << 21
 _MESSAGE_NAMES = SEND_NAMES + RECEIVE_NAMES
 _PYTORCH_NAMES = ("aten::", "c10d::", "record_param_comms", "nccl:", "gloo:", "ProfilerStep#")
 
@@ -67,11 +68,12 @@ class File:
 
 def read_file(path: Path, salvage: bool, with_events: bool) -> File:
     """Read one of a trace's files."""
-    content, found = salvaged_content(path, salvage)
+    found: list[Diagnostic] = []
     collector, packing = Collector(_is_needed), []
-    # Compressing needs no GIL, so it runs while the next piece is decoded.
+    # Unpacking and compressing need no GIL, so they run while a piece is decoded.
     with ThreadPoolExecutor(2) as beside:
-        for top, text in load(path, [content], found, salvage):
+        chunks = _read_ahead(chunks_of(path, found, salvage), beside)
+        for top, text in load(path, chunks, found, salvage):
             events, top.trace_events = top.trace_events or [], None
             if with_events:
                 packing.append(beside.submit(packed, text, len(events)))
@@ -85,6 +87,20 @@ def read_file(path: Path, salvage: bool, with_events: bool) -> File:
     if file.is_pytorch and not with_events:
         file.forget_events()
     return file
+
+
+def _read_ahead(chunks: Iterator[bytes], beside: ThreadPoolExecutor) -> Iterator[bytes]:
+    def some() -> list[bytes]:
+        taken: list[bytes] = []
+        while sum(map(len, taken)) < _BYTES_AHEAD and (chunk := next(chunks, None)):
+            taken.append(chunk)
+        return taken
+
+    ready = some()
+    while ready:
+        coming = beside.submit(some)
+        yield from ready
+        ready = coming.result()
 
 
 @functools.lru_cache(1 << 12)
