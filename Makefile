@@ -30,13 +30,7 @@ install-check: $(VENV)/.has-build
 	PYTHON="$(PYTHON)" FROM=$(FROM) VERSIONS=$(VERSIONS) UV="$(abspath $(BIN))/uv" .ci/install-check
 
 bench: $(VENV)/.has-base
-	$(BIN)/python -m benchmarks.otf2_speed $(DEMO_TRACE)
-	$(BIN)/python -m benchmarks.format_speed
-	$(BIN)/python -m benchmarks.network_speed
-	$(BIN)/python -m benchmarks.analysis_speed
-	$(BIN)/python -m benchmarks.report_speed
-	$(BIN)/python -m benchmarks.plan_speed
-	$(BIN)/python -m benchmarks.placement_quality
+	$(BIN)/python -m benchmarks
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -27,7 +27,9 @@ def command(*words: object) -> Callable[[], object]:
 def peak_bytes(warm_up: str, work: str) -> int:
     """Return how far `work` raises a fresh process's peak memory above that after `warm_up`."""
     peak = "int(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1])"
-    code = f"import re, pipit_mesh as pm; {warm_up}; base = {peak}; {work}; print({peak} - base)"
+    code = (
+        f"import re, pipit_mesh.api as pm; {warm_up}; base = {peak}; {work}; print({peak} - base)"
+    )
     return 1024 * int(command(sys.executable, "-c", code)().stdout)
 
 

@@ -1,12 +1,17 @@
+import gc
 import os
 import shutil
+import sys
+import warnings
 from pathlib import Path
 
 import matplotlib
 import pytest
 from hypothesis import settings
+from matplotlib import pyplot
 
 import pipit_mesh as pm
+from pipit_mesh.cli.app import main
 
 matplotlib.use("agg")
 # No deadline: the first example may have to compile.
@@ -39,6 +44,28 @@ def lammps():
 def copy(tmp_path):
     """A copy of the exchange trace to damage."""
     return Path(shutil.copytree(EXCHANGE, tmp_path / "a copy é"))
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(gc, "freeze", lambda: None)
+
+    def command(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["pipit-mesh", *map(str, arguments)])
+        with pytest.raises(SystemExit) as caught, warnings.catch_warnings():
+            main()
+        printed = capsys.readouterr()
+        assert caught.value.code == status, printed.err
+        return printed
+
+    return command
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")
 
 
 def found(trace, code):

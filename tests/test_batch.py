@@ -27,7 +27,6 @@ from pipit_mesh.placement import Arrangement
 from pipit_mesh.workers.process import Crew, Surroundings, packed
 
 from .conftest import DATA, EXCHANGE, LAMMPS
-from .test_cli import run  # noqa: F401
 
 
 def write_runs(folder, sizes):
@@ -111,7 +110,7 @@ def test_a_task_that_hangs_or_dies_takes_its_own_children_along(tmp_path, ending
         wait_for(lambda: pipe.read() == b"")  # which it is once no process holds the other end
 
 
-def test_finished_results_survive_an_interruption(run, tmp_path):  # noqa: F811
+def test_finished_results_survive_an_interruption(run, tmp_path):
     write_runs(tmp_path / "runs", [1, 2, 3])
     (tmp_path / "mine.py").write_text(
         "import os, time\n"
@@ -252,7 +251,7 @@ def test_what_cannot_work_is_refused_before_any_work(tmp_path):
     assert path.read_text().startswith("Sender")
 
 
-def test_the_command_fails_for_one_bad_trace_and_writes_the_rest(run, tmp_path):  # noqa: F811
+def test_the_command_fails_for_one_bad_trace_and_writes_the_rest(run, tmp_path):
     Path("=1+1.csv").write_text("Sender,Receiver,Bytes\n0,3,5\n")
     printed = run("batch", "=1+1.csv", "absent", "-o", "all.csv", "-t", "mesh:4", "-j1", status=1)
     assert "1 failed" in printed.out and "absent does not exist" in printed.err
@@ -277,7 +276,7 @@ def test_no_cell_of_a_csv_is_a_formula(names):
                 assert not cell.strip().startswith(("=", "@"))
 
 
-def test_diff_tells_what_grew_and_fails_past_a_threshold(run):  # noqa: F811
+def test_diff_tells_what_grew_and_fails_past_a_threshold(run):
     Path("old.csv").write_text("Sender,Receiver,Bytes\n0,1,600\n2,3,400\n")
     Path("new.csv").write_text("Sender,Receiver,Bytes\n0,3,650\n2,3,400\n")
     both = "diff", "old.csv", "new.csv"

@@ -1,35 +1,15 @@
-import gc
 import io
 import json
 import os
 import subprocess
 import sys
-import warnings
 
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from pipit_mesh.cli import main
-
 from .archives import Archive
 from .conftest import DATA, EXCHANGE, LAMMPS
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(gc, "freeze", lambda: None)
-
-    def command(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["pipit-mesh", *map(str, arguments)])
-        with pytest.raises(SystemExit) as caught, warnings.catch_warnings():
-            main()
-        printed = capsys.readouterr()
-        assert caught.value.code == status, printed.err
-        return printed
-
-    return command
 
 
 def test_summary_for_people(run):

@@ -8,9 +8,6 @@ from PIL import Image
 import pipit_mesh as pm
 
 from .conftest import DATA, EXCHANGE
-from .test_cli import run  # noqa: F401
-
-# ruff: noqa: F811
 
 
 @pytest.mark.parametrize(

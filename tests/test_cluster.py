@@ -17,7 +17,6 @@ from pipit_mesh.reading.parts import Sum
 from .archives import Archive
 from .conftest import DATA, EXCHANGE, LAMMPS
 from .test_batch import bytecode, wait_for, write_runs  # noqa: F401
-from .test_cli import run  # noqa: F401
 
 distributed = pytest.importorskip("distributed")
 
@@ -95,7 +94,7 @@ def test_a_cluster_reads_one_trace_in_parts(client, lammps, monkeypatch):
     same_traffic(pm.read_traffic(LAMMPS, client=client, split=3), lammps.traffic())
 
 
-def test_the_command_takes_a_scheduler(client, scheduler_file, run, exchange):  # noqa: F811
+def test_the_command_takes_a_scheduler(client, scheduler_file, run, exchange):
     options = "--analysis", "profile", "--split", 3, "--scheduler", scheduler_file
     run("batch", EXCHANGE, "absent", "-o", "all.csv", *options, status=1)
     table, expected = pd.read_csv("all.csv"), exchange.flat_profile()["time.exc"].tolist()

@@ -18,7 +18,6 @@ from pipit_mesh import output
 
 from .conftest import DATA, EXCHANGE, pairs
 from .samples import FORMATS
-from .test_cli import run  # noqa: F401
 
 PLACE = "place run -t mesh:2x3 --effort 0.01"
 COMMANDS = {
@@ -42,7 +41,7 @@ NOBODY = 65534
 
 
 @pytest.fixture
-def here(run, monkeypatch):  # noqa: F811
+def here(run, monkeypatch):
     """A working folder with inputs, which another user can reach too."""
     with tempfile.TemporaryDirectory(suffix=AWKWARD) as name:
         folder = Path(name)
@@ -86,7 +85,7 @@ def interrupt(*arguments):
 
 
 @pytest.mark.parametrize("name", [*COMMANDS, *CALLS])
-def test_a_failed_write_leaves_the_earlier_output(name, here, run, monkeypatch):  # noqa: F811
+def test_a_failed_write_leaves_the_earlier_output(name, here, run, monkeypatch):
     def write(status):
         if name in COMMANDS:
             return run(*COMMANDS[name].split(), name, status=status).err
@@ -155,7 +154,7 @@ def test_a_signal_during_a_write_or_between_its_renames_loses_nothing(tmp_path):
     assert ended.stdout.decode().splitlines() == expected, ended.stderr
 
 
-def test_ctrl_c_inside_a_finaliser_is_not_lost(run, monkeypatch):  # noqa: F811
+def test_ctrl_c_inside_a_finaliser_is_not_lost(run, monkeypatch):
     def read(*arguments, **options):
         weakref.finalize(set(), interrupt)
         time.sleep(30)
@@ -205,7 +204,7 @@ def test_places_that_cannot_be(name, here):
         ("plot missing -o a.png", "error: missing does not exist"),
     ],
 )
-def test_no_output_takes_the_place_of_an_input(words, message, here, run, exchange):  # noqa: F811
+def test_no_output_takes_the_place_of_an_input(words, message, here, run, exchange):
     (here / "torch").mkdir()
     FORMATS["gloo"].write(here / "torch")
     exchange.to_parquet("set.parquet")
@@ -219,7 +218,7 @@ def test_no_output_takes_the_place_of_an_input(words, message, here, run, exchan
     assert contents(here) == before
 
 
-def test_other_outputs_may_lie_beside_a_trace(here, run):  # noqa: F811
+def test_other_outputs_may_lie_beside_a_trace(here, run):
     for _ in range(2):
         run("convert", "run", "-o", "run/all.json")
 

@@ -103,3 +103,22 @@ def test_chrome_reads_back_with_its_messages(tmp_path, source):
             strict=True,
         )
     ) == Counter(map(tuple, theirs.iloc[:, :4].values.tolist()))
+
+
+@pytest.mark.parametrize("processes", [None, [1, 4]])
+@pytest.mark.parametrize("name", ["otf2/exchange-6", "openmpi/exchange-6"])
+def test_a_sets_traffic_is_read_in_parts_without_its_events(name, processes, tmp_path, monkeypatch):
+    pm.Trace.read(DATA / name).to_parquet(tmp_path / "set")
+    whole = pm.Trace.read(DATA / name, processes=processes).traffic(by="communicator")
+    monkeypatch.setattr(parquet, "_ROWS_AT_A_TIME", 7)
+    folded = pm.read_traffic(tmp_path / "set", processes=processes, by="communicator")
+    assert folded.total_bytes and folded.to_frame().equals(whole.to_frame())
+    assert not any(len(it.events) for it in parquet.read(tmp_path / "set", with_events=False)[1])
+
+
+def test_a_cut_table_is_noticed_though_the_traffic_does_not_need_it(exchange, tmp_path):
+    exchange.to_parquet(tmp_path / "set")
+    events = tmp_path / "set/events.parquet"
+    events.write_bytes(events.read_bytes()[:-1])
+    with pytest.raises(pm.DamagedTraceError, match=r"events\.parquet is cut"):
+        pm.read_traffic(tmp_path / "set")

@@ -21,9 +21,6 @@ from pipit_mesh_readers.parallel import cores
 
 from .conftest import DATA, LAMMPS
 from .kineto import Profile
-from .test_cli import run  # noqa: F401
-
-# ruff: noqa: F811
 
 CONF = f"{DATA}/machines/topology.conf"
 # No permutation here is its own inverse, so a table written the wrong way round shows.

@@ -15,7 +15,7 @@ from scipy import sparse
 import pipit_mesh as pm
 
 from .conftest import CORPUS, DATA, needs_corpus
-from .test_plots import close_figures, drawn, words_of  # noqa: F401
+from .test_plots import drawn, words_of
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::pipit_mesh.MissingTrafficWarning")
 

@@ -23,9 +23,6 @@ from pipit_mesh_readers import parallel
 
 from .conftest import CORPUS, DATA, EXCHANGE, LAMMPS, needs_corpus
 from .kineto import Profile
-from .test_cli import run  # noqa: F401
-
-# ruff: noqa: F811
 
 NETWORKS = [
     "mesh:3x4",

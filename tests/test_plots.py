@@ -16,12 +16,6 @@ pytestmark = pytest.mark.filterwarnings("error", "ignore::pipit_mesh.MissingTraf
 CHARTS = ["plot_comm_matrix", "plot_comm_summary", "plot_comm_over_time", "plot_message_histogram"]
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
-
-
 def words_of(ax):
     """Render the figure, and return all its text."""
     ax.figure.savefig(io.BytesIO(), dpi=40)

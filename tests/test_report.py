@@ -16,7 +16,6 @@ from pipit_mesh.units import BYTE_UNITS, format_bytes
 from .archives import NO_ROOT, WORLD, Archive, operation
 from .browser import CHROMIUM, Browser
 from .conftest import DATA, EXCHANGE
-from .test_cli import run  # noqa: F401
 
 MARKUP = "</script><img src=x onerror=alert(1)>{{7*7}}"
 
@@ -241,7 +240,7 @@ def test_a_chart_of_ranks_keeps_the_largest_and_fits_it(values):
     assert tallest.heights[0] <= 1.000001 and 2 <= len(chart.up) <= 6
 
 
-def test_the_command_writes_the_page_whole_or_not_at_all(run, page):  # noqa: F811
+def test_the_command_writes_the_page_whole_or_not_at_all(run, page):
     assert run("report", EXCHANGE, "-o", page, "--kind", "p2p", "--title", "Run 7").out
     assert "Run 7" in words(page) and "the traffic of recorded messages" in words(page)
     before = page.read_bytes()

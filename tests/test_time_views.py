@@ -10,7 +10,6 @@ from matplotlib import pyplot
 import pipit_mesh as pm
 
 from .conftest import DATA
-from .test_cli import run  # noqa: F401
 from .timed import Run, from_rows
 
 DELAY = DATA / "otf2/delay-4"
@@ -82,13 +81,13 @@ def test_the_mesh_counts_time_on_its_nodes():
 
 
 @pytest.mark.parametrize("view", ["flat", "imbalance", "idle", "time", "tree", "overlap"])
-def test_profile_command(run, view):  # noqa: F811
+def test_profile_command(run, view):
     assert " ms" in run("profile", DELAY, "--view", view).out
     rows = pd.read_csv(io.StringIO(run("profile", DELAY, "--view", view, "--csv").out))
     assert len(json.loads(run("profile", DELAY, "--view", view, "--json").out)["rows"]) == len(rows)
 
 
-def test_profile_command_prints_exact_sums(run):  # noqa: F811
+def test_profile_command_prints_exact_sums(run):
     printed = run(
         "profile", DELAY, "--per-process", "--processes", "2", "--end", "100ms", "--csv"
     ).out
@@ -96,7 +95,7 @@ def test_profile_command_prints_exact_sums(run):  # noqa: F811
     assert rows["time.exc"].sum() == 10**8 - 71957  # from its first Enter, as otf2-print shows it
 
 
-def test_waits_command(run, tmp_path):  # noqa: F811
+def test_waits_command(run, tmp_path):
     assert "Rank 2 causes the most" in run("waits", DELAY).out
     document = json.loads(run("waits", DELAY, "--json", "--processes", "3").out)
     assert document["culprit"]["process"] == 2 and document["matched_share"] == 1
@@ -120,5 +119,5 @@ def test_waits_command(run, tmp_path):  # noqa: F811
         (["waits", DELAY, "-o", "a.png", "--csv"], "choose one"),
     ],
 )
-def test_commands_refuse_clearly(run, words, message):  # noqa: F811
+def test_commands_refuse_clearly(run, words, message):
     assert message in run(*words, status=1).err

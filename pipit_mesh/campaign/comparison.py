@@ -90,11 +90,16 @@ def compared(old: Run, new: Run) -> Difference:
         index=pd.Index(names, name="Figure"),
         columns=["Before", "After"],
     )
-    sizes = (it.traffic.to_frame().set_index(["Sender", "Receiver"])["Bytes"] for it in (old, new))
     profiles = [it.profile for it in (old, new) if it.profile is not None]
     if len(profiles) < 2:
         profiles = [pd.Series([], pd.Index([], name="Name"), float)] * 2
-    return Difference(_with_change(figures), _changed(*sizes), _changed(*profiles), old, new)
+    return Difference(
+        _with_change(figures),
+        _changed_pairs(old.traffic, new.traffic),
+        _changed(*profiles),
+        old,
+        new,
+    )
 
 
 def check_threshold(name: str, share: object) -> None:
@@ -113,12 +118,25 @@ def measured(run: Trace | Paths, on: Where, kind: Kind, algorithms: Algorithms) 
     return Run(traffic.unlabelled(), traffic_figures(traffic, overlay) | of_time, profile)
 
 
+def _changed_pairs(*both: Traffic) -> pd.DataFrame:
+    ranks = max(it.ranks for it in both)
+    before, after = (Traffic(it.pairs, ranks) for it in both)
+    pairs = before.compare(after, ("Before", "After")).pairs
+    rows = pairs[pairs["Difference in Bytes"] != 0].set_index(["Sender", "Receiver"]).sort_index()
+    return _largest_first(
+        rows[["Before Bytes", "After Bytes"]].set_axis(["Before", "After"], axis="columns")
+    )
+
+
 def _changed(before: "pd.Series[Any]", after: "pd.Series[Any]") -> pd.DataFrame:
     index = before.index.union(after.index)
     sides = {"Before": before, "After": after}
     rows = pd.DataFrame({name: it.reindex(index, fill_value=0) for name, it in sides.items()})
-    rows = _with_change(rows[rows["Before"] != rows["After"]])
-    return rows.sort_values("Change", key=abs, ascending=False, kind="stable")
+    return _largest_first(rows[rows["Before"] != rows["After"]])
+
+
+def _largest_first(rows: pd.DataFrame) -> pd.DataFrame:
+    return _with_change(rows).sort_values("Change", key=abs, ascending=False, kind="stable")
 
 
 def _with_change(rows: pd.DataFrame) -> pd.DataFrame:

@@ -27,7 +27,7 @@ def traffic_figures(traffic: Traffic, overlay: Overlay | None) -> dict[str, Any]
 
 def time_figures(trace: Trace) -> dict[str, Any]:
     """Return what the trace's times tell, if it has any."""
-    if not trace._job.has_times:
+    if not trace.has_times:
         return {}
     first, last = trace.span
     waits = trace.waits()

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -79,6 +80,16 @@ class _Writer:
         processes = column(tables.threads, "Process")
         self._places = _join('"pid":', processes, ',"tid":', _tids(job, tables))
 
+    @cached_property
+    def _records(self) -> list[tuple[pa.Table, Array, str, str]]:
+        """The sends and the receives by event: those events, and the key and column of the peer."""
+        sends = self._tables.sends.filter(column(self._tables.sends, "Kind") <= MessageKind.put)
+        found = []
+        for table, peer in ((sends, "Receiver"), (self._tables.receives, "Sender")):
+            ordered = table.take(stable_order(column(table, "Event")))
+            found.append((ordered, column(ordered, "Event"), peer.lower(), peer))
+        return found
+
     def slices(self) -> Iterator[pa.Array]:
         """Yield regions and instants. A span that was read with its length is written with it."""
         if not len(self._times):
@@ -144,19 +155,13 @@ class _Writer:
         if arguments.COLUMN in part.column_names:
             given = arguments.unpacked(self._tables.arguments, column(part, arguments.COLUMN))
             texts[:] = [f',"args":{msgspec.json.encode(it).decode()}' if it else "" for it in given]
-        for table, key, peer in (
-            (self._tables.sends, "receiver", "Receiver"),
-            (self._tables.receives, "sender", "Sender"),
-        ):
-            events = column(table, "Event")
-            is_own = (events >= rows[0]) & (events <= rows[-1])
-            if key == "receiver":
-                is_own &= column(table, "Kind") <= MessageKind.put
-            own = table.filter(is_own)
+        for table, events, key, peer in self._records:
+            first, beyond = np.searchsorted(events, [rows[0], rows[-1] + 1])
+            own = table.slice(first, beyond - first)
             fields = (column(own, it) for it in (peer, "Bytes", "Tag", "Communicator"))
             labels = (f',"args":{{"{key}":', ',"msg_length":', ',"msg_tag":', ',"communicator":')
             joined = _join(*(it for pair in zip(labels, fields, strict=True) for it in pair), "}")
-            texts[events[is_own] - rows[0]] = joined.to_numpy(zero_copy_only=False)
+            texts[events[first:beyond] - rows[0]] = joined.to_numpy(zero_copy_only=False)
         return pa.array(texts, pa.string())
 
     def _at(self, events: Array) -> pa.Array:

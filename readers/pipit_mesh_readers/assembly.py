@@ -37,7 +37,7 @@ def job_of(
     """Describe a run by its ranks' hosts and each communicator's name, library and members."""
     names, libraries, members = list(zip(*communicators, strict=True)) or ((), (), ())
     rows = table(COMMUNICATORS, names, libraries, range(len(names)), [NONE] * len(names))
-    columns = {"Host": hosts, "Device": [None] * len(hosts), **more}
+    columns = {"Host": [it or None for it in hosts], "Device": [None] * len(hosts), **more}
     processes = pa.table({name: pa.array(it, pa.string()) for name, it in columns.items()})
     groups = Groups.of([np.asarray(it, np.int32) for it in members])
     return Job(str(source), processes, rows, groups, has_times)

@@ -37,7 +37,9 @@ def reader_for(
     found = format_of(paths, among)
     read: Callable[..., Reading] = importlib.import_module(f".{found}", __package__).read
     read = reading(paths)(read)
-    return partial(read, with_events=with_events) if found in ("chrome", "otf2") else read
+    return (
+        partial(read, with_events=with_events) if found in ("chrome", "otf2", "parquet") else read
+    )
 
 
 def format_of(paths: Paths, among: Sequence[str] = ALL_FORMATS) -> str:

@@ -1,6 +1,9 @@
 """A trace's tables as a folder of Parquet files, with a manifest that carries the version."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -12,10 +15,10 @@ import pyarrow.parquet as pq
 from .arrays import Array
 from .assembly import reading_of
 from .diagnostics import Diagnostic
-from .errors import DamagedTraceError, TraceError
+from .errors import DamagedTraceError, PipitMeshError, TraceError
 from .formats import MANIFEST
 from .parallel import in_parallel
-from .selection import Processes
+from .selection import Processes, repeatable
 from .sources import Paths, content_of, named
 from .tables import (
     COMMUNICATORS,
@@ -33,6 +36,7 @@ from .tables import (
     Variant,
     coded,
     column,
+    with_column,
 )
 
 VERSION = 1
@@ -45,6 +49,14 @@ _CHOICES: dict[tuple[str, str], type[IntEnum]] = {
     **{(name, "Variant"): Variant for name in ("collectives", "other_members")},
 }
 _GROUPS = pa.schema({"Members": pa.large_list(pa.int32())})
+_SCHEMAS = {name: getattr(Tables(), name).schema for name in TABLE_NAMES} | {
+    "processes": pa.schema({"Host": pa.string()}),
+    "communicators": COMMUNICATORS,
+    "groups": _GROUPS,
+}
+_SAMPLES = pa.schema({"Event": pa.int64()})
+_OF_TRAFFIC = "sends", "collectives", "other_members", "totals"
+_ROWS_AT_A_TIME = 1 << 19
 _WAY_OUT = "Copy the set again, or convert the original trace once more."
 
 
@@ -112,30 +124,21 @@ def read(
     processes: Processes = None,
     salvage: bool = False,
     progress: Progress = lambda share: None,
+    with_events: bool = True,
 ) -> Reading:
-    """Read a folder that `write` made. Its tables refer to each other, so none can be salvaged."""
+    """Read a folder that `write` made. Its tables refer to each other, so none can be salvaged.
+
+    Without `with_events`, only the tables of traffic are read, a part at a time.
+    """
     folder, *others = named(paths)
     if others:
         raise TraceError(f"{folder} and {others[0]} are two paths. Name the folder of one set.")
     folder = folder.parent if folder.name == MANIFEST else folder
     manifest = _manifest(folder)
-    schemas = {name: getattr(Tables(), name).schema for name in TABLE_NAMES}
-    names = [
-        "processes",
-        "communicators",
-        "groups",
-        *(it for it in TABLE_NAMES if it in manifest.rows),
-    ]
-    names += [f"counter-{place}" for place in range(len(manifest.counters))]
-    schemas |= {
-        "processes": pa.schema({"Host": pa.string()}),
-        "communicators": COMMUNICATORS,
-        "groups": _GROUPS,
-    }
-    samples = pa.schema({"Event": pa.int64()})
-    loaded = in_parallel(
-        lambda it: _load(folder, it, manifest.rows.get(it), schemas.get(it, samples)), names
-    )
+    counters = {f"counter-{place}": name for place, name in enumerate(manifest.counters)}
+    records = [*(it for it in TABLE_NAMES if it in manifest.rows), *counters]
+    names = ["processes", "communicators", "groups", *records * with_events]
+    loaded = in_parallel(lambda it: _load(folder, it, manifest), names)
     files = dict(zip(names, loaded, strict=True))
 
     members = files["groups"]["Members"].combine_chunks()
@@ -150,11 +153,27 @@ def read(
     )
     tables = Tables(
         **{name: files[name] for name in TABLE_NAMES if name in files},
-        counters={name: files[f"counter-{place}"] for place, name in enumerate(manifest.counters)},
+        counters={name: files[file] for file, name in counters.items() if file in files},
         diagnostics=tuple(manifest.diagnostics),
     )
     _check_references(folder, files, job, tables)
-    return reading_of(job, tables, processes)
+    if with_events:
+        return reading_of(job, tables, processes)
+    parts = chain([tables], *(_traffic_in(folder, it, manifest, job) for it in records))
+    processes = repeatable(processes)
+    return Reading(job, (it for part in parts for it in reading_of(job, part, processes).batches))
+
+
+def _traffic_in(folder: Path, name: str, manifest: _Manifest, job: Job) -> Iterator[Tables]:
+    """Yield a table of traffic in parts. Of any other, only check that it is whole."""
+    with _opened(folder, name, manifest) as file:
+        for batch in file.iter_batches(_ROWS_AT_A_TIME) if name in _OF_TRAFFIC else ():
+            rows = _typed(pa.table(batch), name)
+            if "Event" in rows.column_names:
+                rows = with_column(rows, "Event", np.full(len(rows), NONE))
+            part = Tables(**{name: rows})
+            _check_references(folder, {name: rows}, job, part)
+            yield part
 
 
 def _manifest(folder: Path) -> _Manifest:
@@ -173,27 +192,40 @@ def _manifest(folder: Path) -> _Manifest:
         raise DamagedTraceError(path, f"is garbled: {error}", _WAY_OUT) from None
 
 
-def _load(folder: Path, name: str, count: int | None, schema: pa.Schema) -> pa.Table:
-    path = folder / f"{name}.parquet"
+def _load(folder: Path, name: str, manifest: _Manifest) -> pa.Table:
+    with _opened(folder, name, manifest) as file:
+        rows = _typed(file.read(), name)
+        if len(rows) != manifest.rows[name]:
+            raise ValueError("its pages hold fewer rows than it lists")
+        return rows
+
+
+@contextmanager
+def _opened(folder: Path, name: str, manifest: _Manifest) -> Iterator[pq.ParquetFile]:
+    path, count = folder / f"{name}.parquet", manifest.rows.get(name)
     try:
-        with pa.OSFile(bytes(path)) as file:
-            rows = pq.ParquetFile(file, page_checksum_verification=True).read()
-        for field in schema:
-            values = rows[field.name]
-            if choices := _CHOICES.get((name, field.name)):
-                values = _as_choices(values, choices)
-            if values.null_count and field.name not in ("Shares", "Host"):
-                raise ValueError(f"{field.name} has empty cells")
-            rows = rows.set_column(
-                rows.column_names.index(field.name), field, values.cast(field.type)
-            )
+        with pa.OSFile(bytes(path)) as source:
+            file = pq.ParquetFile(source, page_checksum_verification=True)
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            if (rows := sum(it.num_rows for it in groups)) != count:
+                cause = f"has {rows:,} rows, not the manifest's {count}"
+                raise DamagedTraceError(path, cause, _WAY_OUT)
+            yield file
+    except PipitMeshError:
+        raise
     except (OSError, KeyError, ValueError, pa.ArrowException) as error:
         cause = f"is cut or garbled ({error})" if path.exists() else "is missing"
         raise DamagedTraceError(path, cause, _WAY_OUT) from None
-    if len(rows) != count:
-        raise DamagedTraceError(
-            path, f"has {len(rows):,} rows, not the manifest's {count}", _WAY_OUT
-        )
+
+
+def _typed(rows: pa.Table, name: str) -> pa.Table:
+    for field in _SCHEMAS.get(name, _SAMPLES):
+        values = rows[field.name]
+        if choices := _CHOICES.get((name, field.name)):
+            values = _as_choices(values, choices)
+        if values.null_count and field.name not in ("Shares", "Host"):
+            raise ValueError(f"{field.name} has empty cells")
+        rows = rows.set_column(rows.column_names.index(field.name), field, values.cast(field.type))
     return rows
 
 
