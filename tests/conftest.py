@@ -11,7 +11,7 @@ from hypothesis import settings
 from matplotlib import pyplot
 
 import pipit_mesh as pm
-from pipit_mesh.cli.app import main
+from pipit_mesh.cli import main
 
 matplotlib.use("agg")
 # No deadline: the first example may have to compile.
