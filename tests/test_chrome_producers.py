@@ -95,7 +95,10 @@ def test_a_rank_that_may_be_a_root_is_not_believed(tmp_path):
     for rank in range(2):
         profile = on_demand(Profile(rank, 2).call("broadcast", 5, rank=1), 1)
         profile.write(tmp_path, f"rank{rank}.json")
-    assert pairs(pm.read_traffic(tmp_path)) == [[1, 0, 20, 1]]
+    assert pm.Trace.read(tmp_path).collectives[["Process", "Root"]].values.tolist() == [
+        [0, 1],
+        [1, 1],
+    ]
 
 
 def test_records_give_the_rank_of_a_file_that_states_none(tmp_path):

@@ -155,13 +155,15 @@ def _last_piece(path: Path, text: _Text, found: list[Diagnostic], salvage: bool)
             str(error),
         )
         fault, end = f"has a wrong value: {said}", 0
+        outcome = "the events from somewhat before there were skipped"
     except _FAULTS as error:
         fault, end = _fault(content, error)
         place = end + text.bytes_taken
         line = salvaged_content(path, True, place + 1)[0].count(b"\n", 0, place) + 1
         fault = f"{fault} (byte {place}) in line {line:,}" if opening else "is empty"
+        outcome = "any events before were kept"
     if not found:
-        found.append(damaged(path, fault, salvage, "any events before were kept"))
+        found.append(damaged(path, fault, salvage, outcome))
     return _events_before(content, text.head, end)
 
 
