@@ -23,7 +23,8 @@ class Block(NamedTuple):
 
     events: int
     size: int
-    text: bytes
+    text: pa.Array
+    """One cell of a table, so that the table needs no copy."""
 
 
 class _Event(msgspec.Struct, Generic[Value], gc=False, omit_defaults=True):
@@ -51,12 +52,15 @@ _AS_TEXT = msgspec.json.Decoder(_Document[msgspec.Raw] | list[_Event[msgspec.Raw
 
 def packed(text: bytes, events: int) -> Block:
     """Compress a trace, or an array of events."""
-    return Block(events, len(text), pa.Codec(_CODEC, -1).compress(text, asbytes=True))
+    small = pa.Codec(_CODEC, -1).compress(text, asbytes=True)
+    buffers = [None, pa.py_buffer(np.array([0, len(small)], np.int64)), pa.py_buffer(small)]
+    return Block(events, len(text), pa.Array.from_buffers(pa.large_binary(), 1, buffers))
 
 
 def table_of(blocks: Sequence[Block], numbers: Sequence[int]) -> pa.Table:
     """Return the table of ARGUMENTS."""
-    return table(ARGUMENTS, numbers, [it.size for it in blocks], [it.text for it in blocks])
+    texts = pa.chunked_array([it.text for it in blocks], pa.large_binary())
+    return table(ARGUMENTS, numbers, [it.size for it in blocks], texts)
 
 
 def references_to(blocks: Sequence[Block], first: int) -> Array:
