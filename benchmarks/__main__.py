@@ -32,6 +32,7 @@ def main() -> None:
             *_real("*", "epoch-16 param-dlrm-8rank"),
             *folder,
         ],
+        "pytorch_scale": folder,
         "report_speed": folder,
         "network_speed": [],
         "plan_speed": [],

@@ -109,6 +109,7 @@ def _events_of(path: Path) -> int:
 def _measure_all(
     cases: list[str], inputs: list[Shape], folder: Path
 ) -> dict[tuple[str, str], Measurement | None]:
+    Path("/proc/self/oom_score_adj").write_text("1000")  # a case that is too large ends alone
     warnings.simplefilter("ignore")
     matplotlib.use("agg")
     results = {}

@@ -183,3 +183,13 @@ def test_salvage_keeps_the_events_before_a_cut(tmp_path, pack):
         trace = pm.Trace.from_chrome(saved(tmp_path, content[: len(content) // 2]), salvage=True)
     assert len(trace.events) > 1500
     assert trace.events[TIME].tolist() == [1000 * n * n for n in range(len(trace.events))]
+
+
+def test_mending_takes_any_nan_and_leaves_texts_alone(tmp_path):
+    arguments = r'{"v":NaN, "w": [1,-Infinity], "text": "a},]b \": NaN, \\"}'
+    (tmp_path / "a.json").write_text(f'[{{"ph":"i","name":"x","ts":1,"args":{arguments}}} , ]')
+    assert pm.Trace.read(tmp_path / "a.json").arguments().iloc[0].to_dict() == {
+        "v": "NaN",
+        "w": '[1, "-Infinity"]',
+        "text": 'a},]b ": NaN, \\',
+    }

@@ -280,3 +280,17 @@ def test_a_closed_pipe_and_a_full_device_as_standard_output(here):
     assert ended(writer, "--json") == (1, "")
     full = os.open("/dev/full", os.O_WRONLY)
     assert ended(full, "--csv") == (1, "pipit-mesh: error: the output: No space left on device\n")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "place torch -t mesh:2x2 --effort 0.01 -o torch/devices.json",
+        "place torch -t mesh:2x2 --effort 0.01 --hosts n[0-3] --format rankfile -o mesh",
+        "convert one.json.gz -o one.json",
+    ],
+)
+def test_an_earlier_output_is_not_taken_for_an_input(line, here, run):
+    shutil.copytree(DATA / "chrome/gloo-calls-4", "torch")
+    shutil.copy(min(Path("torch").glob("*.gz")), "one.json.gz")
+    assert run(*line.split()).out == run(*line.split()).out

@@ -1,5 +1,7 @@
 """A rank that is read in slices has the traffic and the findings that it has when read whole."""
 
+from unittest.mock import patch
+
 import _otf2 as c
 import pytest
 
@@ -93,4 +95,23 @@ def test_a_send_that_is_cancelled_much_later_is_no_message(tmp_path, slice_at):
     for time in range(1, 20):
         archive.add(0, time, "MpiSend", 1, WORLD, 0, 1)
     archive.add(0, 20, "MpiRequestCancelled", 1)
-    assert pairs(assert_same_in_slices(archive.write(), slice_at, 5)) == [[0, 1, 19, 19]]
+    archive.add(0, 21, "MpiIsend", 1, WORLD, 0, 100, 1)
+    archive.add(0, 22, "MpiIsendComplete", 1)
+    archive.add(0, 23, "MpiIrecvRequest", 1)
+    archive.add(0, 24, "MpiRequestCancelled", 1)
+    assert pairs(assert_same_in_slices(archive.write(), slice_at, 5)) == [[0, 1, 119, 20]]
+    assert max(len(it.sends) for it in otf2.read(tmp_path, with_events=False).batches) < 9
+
+
+def test_uneven_calls_meet_though_only_one_member_is_sliced(tmp_path, slice_at):
+    archive = Archive(tmp_path, 2)
+    for step in range(20):
+        for rank in range(2):
+            archive.collective(rank, 100 * step, "allreduce", 16, 16)
+            sizes = (step, 2 * step)[:: 1 - 2 * rank]
+            archive.collective(rank, 100 * step + 10, "alltoallv", *sizes)
+    for time in range(2000, 6000):
+        archive.add(0, time, "MpiSend", 1, WORLD, 0, 1)
+    archive.write()
+    with patch.object(files, "_SMALLEST_BATCH", 1):
+        assert_same_in_slices(tmp_path, slice_at, 4)

@@ -43,7 +43,10 @@ class CarefulCommand(TyperCommand):
 def _names(text: str, file: str) -> bool:
     """A path may stand between a format and options, as in slurm:topology.conf:slots=4."""
     parts = text.split(":")
+    is_format = len(parts) > 1 and parts[0].isidentifier()
     for first, end in combinations(range(len(parts) + 1), 2):
+        if is_format and end == 1:
+            continue
         with suppress(OSError):
             if os.path.samefile(os.path.expanduser(":".join(parts[first:end]).strip()), file):  # noqa: PTH111, PTH121
                 return True

@@ -10,13 +10,9 @@ def _escaped(name: re.Match[bytes]) -> bytes:
     return name[1] + msgspec.json.encode(name[2].decode(errors="replace"))
 
 
-# Each starts with a literal, which `re` finds quickly.
+# Kineto's faults. Each starts with a literal, which `re` finds quickly.
 _MENDS: dict[bytes, bytes | Callable[[re.Match[bytes]], bytes]] = {
-    # Perfetto allows a comma after the last event.
-    rb"\}\s*,(\s*\])": rb"}\1",
-    # Python's json writes these as if they were numbers.
-    rb'": (NaN|-?Infinity)(?=\s*[,}])': rb'": "\1"',
-    # The rest is Kineto's: values that are left out, and a bare N/A,
+    # Values that are left out, and a bare N/A,
     rb'("(?:Process Group (?:Description|Name)|pg_desc|pg_name)": *)(?=[,}])': rb'\1""',
     rb'": N/A(?=\s*[,}])': rb'": ""',
     # names with quotes, control characters or stray bytes, which only its own layout delimits,
@@ -24,6 +20,17 @@ _MENDS: dict[bytes, bytes | Callable[[re.Match[bytes]], bytes]] = {
     # and its log, whose lines may have quotes too.
     rb'(\n +"(?:INFO|WARNING|ERROR)": )\["[^\n]*"\](?=,)': rb"\1[]",
 }
+# Outside texts: Python's json writes some words as numbers, and Perfetto allows a last comma.
+_UP_TO_A_LIBERTY = re.compile(
+    rb'((?:[^"NI}-]++|"(?:[^"\\]++|\\.)*+"?|-(?!Inf)|\}(?!\s*,\s*\]))*+)'
+    rb"(?:(NaN|-?Infinity)|(\})\s*,|\Z|(.))",
+    re.DOTALL,
+)
+
+
+def _strict(found: re.Match[bytes]) -> bytes:
+    before, word, brace, other = found.groups(b"")
+    return before + (b'"%b"' % word if word else brace + other)
 
 
 def mended(content: bytes, is_array: bool) -> bytes:
@@ -32,4 +39,4 @@ def mended(content: bytes, is_array: bool) -> bytes:
         content = body + b"]"
     for pattern, replacement in _MENDS.items():
         content = re.sub(pattern, replacement, content)
-    return content
+    return _UP_TO_A_LIBERTY.sub(_strict, content)

@@ -67,8 +67,8 @@ class Archive:
                     # A folder of its own would take longer to remove than a small trace to read.
                     copy = cleanup.enter_context(NamedTemporaryFile(suffix=".otf2"))
                     sizes = struct.pack(f"{_byte_order(self.content)}2Q", *needed)
-                    copy.write(self.content[:12] + sizes + self.content[28:])
-                    copy.flush()
+                    with Path(copy.name).open("ab") as file:  # so that a full disk shows here
+                        file.write(self.content[:12] + sizes + self.content[28:])
                     link = Path(copy.name).with_suffix("")
                     link.symlink_to(self.folder.absolute())
                     cleanup.callback(link.unlink)

@@ -37,6 +37,8 @@ for _name, _meaning in _OPERATIONS.items():
     _code = getattr(_otf2, f"COLLECTIVE_OP_{_name}").value
     _OPERATION_OF[_code], _VARIANT_OF[_code] = _meaning
 
+IS_UNEVEN = Variant.uneven == _VARIANT_OF
+"""By OTF2's code of an operation."""
 ENDS = [Record.MpiCollectiveEnd, Record.NonBlockingCollectiveComplete]
 _IS_END = one_of(*ENDS)
 

@@ -121,8 +121,9 @@ def _entered(definitions: Definitions, world: World, rank: int) -> Array:
     if not len(locations):
         return np.empty(0, np.uint32)
     files = LocationFiles(definitions, locations)
-    (piece,) = files.pieces(np.arange(len(locations)), salvage=True, may_slice=False)
-    records, _ = files.read(piece, True, np.zeros(1, bool))
+    stop = np.zeros(1, bool)
+    (piece,) = files.pieces(np.arange(len(locations)), salvage=True, may_slice=False, stop=stop)
+    records, _ = files.read(piece, True, stop)
     enters = np.flatnonzero(records.kinds == Record.Enter)
     return records.regions[enters[records.times[enters].argsort(kind="stable")]].view(np.uint32)
 

@@ -16,6 +16,7 @@ from .records import Record
 _SMALLEST_BATCH, _LARGEST_BATCH = 1 << 18, 1 << 23
 _LARGEST_UNSLICED = 3 * _LARGEST_BATCH // 2
 _COST_OF_A_FILE = 8 << 10  # in bytes of events; it also keeps the library's list of locations short
+_NO_REQUESTS = np.empty(0, np.int64)
 _CLAIM_OF_EZTRACE = 2  # events, whatever the location has
 _BLANK_FILES = Diagnostic(
     "blank-locations", 0, "event files hold no record, though their locations claim some", True
@@ -30,8 +31,10 @@ class Piece(NamedTuple):
     largest: tuple[int, int]
     """The sizes of the largest file of events and of definitions."""
     losses: list[Diagnostic]
-    number: int
-    of: int
+    number: int = 1
+    of: int = 1
+    cancelled: Array = _NO_REQUESTS
+    """For slices: the requests that any of them cancels."""
 
 
 class LocationFiles:
@@ -71,30 +74,36 @@ class LocationFiles:
         for start, end in zip(starts, [*starts[1:], len(rows)], strict=False):
             yield rows[start:end], done[end] / done[-1]
 
-    def pieces(self, rows: Array, salvage: bool, may_slice: bool) -> list[Piece]:
+    def pieces(self, rows: Array, salvage: bool, may_slice: bool, stop: Array) -> list[Piece]:
         """Check some locations' files, and say how to read them: at once, or slice by slice."""
         events, definitions, losses = self._survey(rows, salvage)
         records, sizes = events.verdicts["records"], self._sizes[rows]
         is_blank = (events.verdicts["state"] == framing.WHOLE) & (records == 0)
         is_blank &= self._locations["claimed"][rows] > _CLAIM_OF_EZTRACE
         losses.append(_BLANK_FILES._replace(times=int(is_blank.sum())))
-        windows = [(np.zeros_like(records), records)]
-        # Any send may be cancelled much later.
-        may_slice &= not events.counts[Record.MpiRequestCancelled]
-        if may_slice and sizes.sum() > _LARGEST_UNSLICED:
-            windows = slices.windows(records, np.maximum(sizes, 0), _LARGEST_BATCH)
-        largest = sizes.max(), definitions["position"].max()
+        whole = Piece(
+            rows,
+            decode.Window(0 * records, records, definitions["records"] > 0, events.counts),
+            (sizes.max(), definitions["position"].max()),
+            losses,
+        )
+        if not may_slice or sizes.sum() <= _LARGEST_UNSLICED:
+            return [whole]
+        windows = slices.windows(records, np.maximum(sizes, 0), _LARGEST_BATCH)
+        whole = whole._replace(of=len(windows), cancelled=self._cancelled(whole, stop))
         return [
-            Piece(
-                rows,
-                decode.Window(*window, definitions["records"] > 0, events.counts),
-                largest,
-                losses,
-                number,
-                len(windows),
-            )
-            for number, window in enumerate(windows, 1)
+            whole._replace(window=whole.window._replace(first=first, records=count), number=number)
+            for number, (first, count) in enumerate(windows, 1)
         ]
+
+    def _cancelled(self, piece: Piece, stop: Array) -> Array:
+        """Look ahead for the requests that are cancelled, which takes a read if there are any."""
+        counts = np.zeros_like(piece.window.counts)
+        counts[Record.MpiRequestCancelled] = piece.window.counts[Record.MpiRequestCancelled]
+        if not counts.any():
+            return piece.cancelled
+        only_those = piece._replace(window=piece.window._replace(counts=counts))
+        return np.unique(self.read(only_those, False, stop)[0].details["request"])
 
     def read(
         self, piece: Piece, salvage: bool, stop: Array

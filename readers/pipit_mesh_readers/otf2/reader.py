@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import Array, one_of
+from ..arrays import Array, occurrence, one_of
 from ..assembly import absent_ranks
 from ..diagnostics import UNSENT_MESSAGES, Diagnostic, merged
 from ..errors import TraceError
@@ -29,6 +29,7 @@ from ..tables import (
     column,
     moved,
     table,
+    with_column,
 )
 from ..uneven_calls import without_ignored_sizes
 from . import requests, slices
@@ -144,6 +145,10 @@ class _Reader:
             parts.append(tables.collectives.filter(_is_uneven(tables)))
             found += [it for it in tables.diagnostics if it.code == "damaged-files"]
         records = pa.concat_tables(parts)
+        if not self._with_events:  # slices count only some calls, but every uneven one
+            ranks = column(records, "Process").astype(np.int64)
+            calls = occurrence(ranks * len(groups) + column(records, "Communicator"))
+            records = with_column(records, "Call", calls)
         if self._definitions.from_scorep or self._definitions.from_eztrace:
             settle = settled_together if self._definitions.from_scorep else without_ignored_sizes
             records, guesses = settle(records, np.maximum(np.diff(offsets)[groups], 1))
@@ -160,7 +165,7 @@ class _Reader:
         # Salvage keeps or drops a file as a whole.
         may_slice = not (self._with_events or salvage)
         pieces = in_parallel(
-            lambda it: self._files.pieces(it[0], salvage, may_slice), planned, most=most
+            lambda it: self._files.pieces(it[0], salvage, may_slice, stop), planned, most=most
         )
         batches = in_parallel(
             lambda it: self._batch(it, salvage, stop),
@@ -174,12 +179,15 @@ class _Reader:
             aside += held
             if piece.number == piece.of:
                 if aside:
-                    records, aside = slices.joined(aside), []
-                    yield (
-                        self._traffic(records, piece.rows, slices.counts_of(records))[0],
-                        0 * tally,
-                    )
+                    yield self._of_all_slices(piece, slices.joined(aside)), 0 * tally
+                    aside.clear()
                 progress(next(shares))
+
+    def _of_all_slices(self, piece: Piece, records: Records) -> Tables:
+        """Return what the slices set aside, and the findings on their whole files."""
+        tables, cancelled = self._traffic(records, piece.rows, slices.counts_of(records))
+        found = [*tables.diagnostics, *_not_kept(piece.window.counts, cancelled)]
+        return replace(tables, diagnostics=merged(found))
 
     def _batch(self, piece: Piece, salvage: bool, stop: Array) -> _Batch:
         records, found = self._files.read(piece, salvage, stop)
@@ -191,11 +199,12 @@ class _Reader:
         found += [convert_times(records, self._definitions), self._names.apply(records)]
         tally = self._calls.scan(records)
 
-        aside = [slices.set_aside(records)] if piece.of > 1 else []
+        is_known = self._definitions.from_scorep or self._definitions.from_eztrace
+        aside = [slices.set_aside(records, piece.cancelled, is_known)] if piece.of > 1 else []
         tables, cancelled = self._traffic(
             records, rows, slices.counts_of(records) if aside else counts
         )
-        if piece.number == 1:
+        if not aside:
             found += _not_kept(counts, cancelled)
         locations = self._world.locations[rows]
         threads = table(

@@ -1,18 +1,22 @@
 """Read a rank that is too large for one batch in slices, where only its traffic is wanted.
 
-A plain message means the same in any slice. The records that refer to others, such as a
-collective's two ends, are set aside until the rank's last slice and then read together.
+Most records mean the same in any slice. Those that refer to others, such as a cancelled send and
+its cancellation, are set aside until the rank's last slice and then read together.
 """
 
 import numpy as np
 
 from ..arrays import Array, offsets_of, one_of
+from .collectives import IS_UNEVEN
 from .decode import Records
 from .records import DROPPED, Record
 
-_STANDS_ALONE = one_of(
-    *(Record.MpiSend, Record.MpiIsend, Record.MpiRecv, Record.MpiIrecv, Record.MpiIrecvRequest),
-    *(Record.RmaPut, Record.RmaGet, DROPPED),
+_WITH_REQUEST = one_of(
+    Record.MpiIsend, Record.MpiIsendComplete, Record.MpiIrecvRequest, Record.MpiIrecv
+)
+_STANDS_ALONE = _WITH_REQUEST | one_of(
+    *(Record.MpiSend, Record.MpiRecv, Record.RmaPut, Record.RmaGet, DROPPED),
+    Record.MpiCollectiveBegin,
 )
 
 
@@ -24,9 +28,18 @@ def windows(records: Array, sizes: Array, largest: int) -> list[tuple[Array, Arr
     return list(zip(bounds[:-1], np.diff(bounds, axis=0), strict=True))
 
 
-def set_aside(records: Records) -> Records:
-    """Return the details that need other slices, with their events, and drop them here."""
-    rows = np.flatnonzero(~_STANDS_ALONE[records.details["kind"]])
+def set_aside(records: Records, cancelled: Array, is_producer_known: bool) -> Records:
+    """Return the details that need other slices, with their events, and drop them here.
+
+    An unknown producer's collectives are sized by what all of the rank's others tell.
+    """
+    kinds = records.details["kind"]
+    stays = _STANDS_ALONE[kinds]
+    if is_producer_known:
+        stays |= (kinds == Record.MpiCollectiveEnd) & ~IS_UNEVEN[records.details["operation"]]
+    if len(cancelled):
+        stays &= ~(_WITH_REQUEST[kinds] & np.isin(records.details["request"], cancelled))
+    rows = np.flatnonzero(~stays)
     details = records.details.take(rows)
     records.details["kind"][rows] = DROPPED
     events = details["event"].copy()
