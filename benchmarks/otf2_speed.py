@@ -4,7 +4,6 @@ Pipit is a peer if it can be imported, and otf2-print if it is installed.
 """
 
 import argparse
-import compileall
 import importlib.util
 import shutil
 import sys
@@ -18,7 +17,7 @@ import pipit_mesh as pm
 from pipit_mesh_readers.parallel import cores
 
 from .halo import write_halo
-from .timing import command, peak_bytes, print_header, print_row, report, seconds
+from .timing import command, compile_bytecode, peak_bytes, print_header, print_row, report, seconds
 
 ROOT = Path(__file__).parent.parent
 TINY = ROOT / "data/otf2/exchange-6"
@@ -33,14 +32,18 @@ def main() -> None:
     parser.add_argument("--pipit-limit", type=float, default=3e7, help="most events to give Pipit")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    for package in ("pipit_mesh", "readers"):
-        compileall.compile_dir(ROOT / package, quiet=1)
+    compile_bytecode()
 
     print_header()
+    time_start()
     generated = [write_halo(arguments.folder / name, *size) for name, size in GENERATED.items()]
     for path in [*generated, *arguments.traces]:
         time_reading(path, arguments.pipit_limit)
     time_overlay()
+
+
+def time_start() -> None:
+    """Time a whole command on a tiny trace."""
     ours = seconds(command(Path(sys.executable).with_name("pipit-mesh"), "summary", TINY))
     theirs = seconds(command(sys.executable, "-c", "import pandas"))
     report("`pipit-mesh summary`", TINY.name, ours, "`import pandas`", theirs, 3, at_most=True)

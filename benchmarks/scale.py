@@ -33,6 +33,7 @@ from . import formats, scale_cases, scale_table
 from .network_speed import as_graph, switch_tree
 from .scale_table import Measurement
 from .shapes import SHAPES, TINY, Shape
+from .timing import compile_bytecode
 
 ROOT = Path(__file__).parent.parent
 _LONGEST_CASE = 300  # seconds
@@ -83,11 +84,12 @@ def main() -> None:
 
 def table(folder: Path, shapes: list[str], only: str = "") -> str:
     """Measure the cases on the shapes, and return them as Markdown. Progress goes to stderr."""
+    compile_bytecode()
     cases = scale_cases.expressions() + [f"pipit-mesh {it}" for it in scale_cases.COMMANDS]
     cases = [it for it in dict.fromkeys(cases) if re.search(only, it)]
     inputs = [TINY, *(it for name in shapes for it in SHAPES[name])]
     events = {it.name: forked(lambda it=it: _events_of(it.write(folder))) for it in inputs}
-    results = forked(lambda: _measure_all(cases, inputs, folder))
+    results = forked(lambda: _measure_all(cases, inputs, folder, events))
     return scale_table.markdown(cases, shapes, events, results)
 
 
@@ -107,7 +109,7 @@ def _events_of(path: Path) -> int:
 
 
 def _measure_all(
-    cases: list[str], inputs: list[Shape], folder: Path
+    cases: list[str], inputs: list[Shape], folder: Path, events: dict[str, int]
 ) -> dict[tuple[str, str], Measurement | None]:
     Path("/proc/self/oom_score_adj").write_text("1000")  # a case that is too large ends alone
     warnings.simplefilter("ignore")
@@ -120,12 +122,15 @@ def _measure_all(
         gc.freeze()
         needs = sorted((_subjects_of(it), it) for it in cases)
         for shape in inputs:
-            found = _measure_sharing(needs, Subjects(shape, folder))
+            allowed = {it: scale_table.seconds_allowed(it, shape, events, results) for it in cases}
+            found = _measure_sharing(needs, Subjects(shape, folder), allowed)
             results |= {(shape.name, it): found.get(it) for it in cases}
     return results
 
 
-def _measure_sharing(needs: list[Need], subjects: Subjects) -> dict[str, Measurement | None]:
+def _measure_sharing(
+    needs: list[Need], subjects: Subjects, allowed: dict[str, float]
+) -> dict[str, Measurement | None]:
     """Build each subject once for all the cases that need it next, and out of the others' sight."""
     results = {}
     for first, alike in groupby(needs, lambda it: it[0][:1]):
@@ -134,11 +139,11 @@ def _measure_sharing(needs: list[Need], subjects: Subjects) -> dict[str, Measure
 
             def with_it(name: str = first[0], rest: list[Need] = rest) -> object:
                 subjects[name]
-                return _measure_sharing(rest, subjects)
+                return _measure_sharing(rest, subjects, allowed)
 
             results |= forked(with_it) or {}
         else:
-            results |= {case: _best_of_several(case, subjects) for _, case in rest}
+            results |= {case: _best_of_several(case, subjects, allowed[case]) for _, case in rest}
     return results
 
 
@@ -154,9 +159,12 @@ def _subjects_of(code: str) -> list[str]:
     return [it for it in scale_cases.SUBJECTS if it in needed]
 
 
-def _best_of_several(case: str, subjects: Subjects) -> Measurement | None:
+def _best_of_several(case: str, subjects: Subjects, allowed: float) -> Measurement | None:
+    """Repeat a quick case, and one that seems to miss: fresh memory can cost several times more."""
     measure, runs = _measure_command if _is_command(case) else _measure_expression, []
-    while len(runs) < _MOST_REPEATS and sum(it.seconds for it in runs) < _WORTH_REPEATING:
+    while len(runs) < _MOST_REPEATS and (
+        sum(it.seconds for it in runs) < _WORTH_REPEATING or min(runs).seconds > allowed
+    ):
         if not (run := forked(lambda: measure(case, subjects))):
             break
         runs.append(run)

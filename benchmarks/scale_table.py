@@ -1,9 +1,10 @@
 """Judge how time and memory grew with the work, and lay that out as Markdown."""
 
+import math
 import re
 from typing import NamedTuple
 
-from .shapes import SHAPES, TINY
+from .shapes import SHAPES, TINY, Shape
 from .timing import shown_time
 
 MOST_GROWTH = 1.3
@@ -43,13 +44,26 @@ def markdown(cases: list[str], shapes: list[str], events: dict[str, int], result
     return "\n".join([*lines, "", f"{rest} Targets missed: {missed}.", f"Events: {inputs}."])
 
 
+def seconds_allowed(case: str, shape: Shape, events: dict[str, int], results: Results) -> float:
+    """Return the time that a case may take on a large input, given that on the usual one."""
+    for usual, large in SHAPES.values():
+        if shape == large and (before := results[usual.name, case]):
+            work = _work(case, usual, large, events)
+            return MOST_GROWTH * work * max(before.seconds, _LEAST_SECONDS)
+    return math.inf
+
+
+def _work(case: str, usual: Shape, large: Shape, events: dict[str, int]) -> float:
+    """A dense matrix's cells may grow faster than the events."""
+    cells = (large.ranks / usual.ranks) ** 2 if case in _DENSE else 0
+    return max(events[large.name] / events[usual.name], cells)
+
+
 def _cells(case: str, shape: str, events: dict[str, int], results: Results) -> list[str]:
     usual, large = (results[it.name, case] for it in SHAPES[shape])
     if not usual or not large:
         return ["**failed**", "", ""]
-    work = events[SHAPES[shape][1].name] / events[SHAPES[shape][0].name]
-    if case in _DENSE:  # their cells may grow faster than the events
-        work = max(work, (SHAPES[shape][1].ranks / SHAPES[shape][0].ranks) ** 2)
+    work = _work(case, *SHAPES[shape], events)
     growths = (
         large.seconds / max(usual.seconds, _LEAST_SECONDS) / work,
         large.memory / max(usual.memory, _LEAST_BYTES) / work,

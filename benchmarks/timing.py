@@ -1,10 +1,14 @@
 """Time work, and print each result beside its peer and its target."""
 
+import compileall
 import gc
+import re
 import subprocess
 import sys
+import sysconfig
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 
 def seconds(work: Callable[[], object], repeats: int = 7) -> float:
@@ -17,6 +21,13 @@ def seconds(work: Callable[[], object], repeats: int = 7) -> float:
         times.append(time.perf_counter() - start)
         del result
     return min(times)
+
+
+def compile_bytecode() -> None:
+    """Write it for us and the libraries, or every start of a process would compile their source."""
+    root = Path(__file__).parent.parent
+    for folder in (root / "pipit_mesh", root / "readers", sysconfig.get_path("purelib")):
+        compileall.compile_dir(folder, quiet=2, rx=re.compile("/tests?/"))
 
 
 def command(*words: object) -> Callable[[], object]:

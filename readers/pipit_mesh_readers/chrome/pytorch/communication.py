@@ -148,7 +148,8 @@ class Communication:
 
     def _note(self, loss: Diagnostic, is_lost: Array, is_missing: Array | bool = True) -> None:
         missing, what = int(np.sum(is_lost & is_missing)), loss.detail.partition(";")[0]
-        harmless = loss._replace(detail=f"{what}, which loses no traffic", traffic_missing=False)
+        detail = f"{what}, which loses no traffic" if loss.traffic_missing else loss.detail
+        harmless = loss._replace(detail=detail, traffic_missing=False)
         self.findings += [
             loss._replace(times=missing),
             harmless._replace(times=int(is_lost.sum()) - missing),
