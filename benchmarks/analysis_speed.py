@@ -45,7 +45,7 @@ OWN: dict[str, Work] = {
 
 
 def main() -> None:
-    """Print the tables of docs/profiles.md and docs/waits.md."""
+    """Print a table of docs/speed.md."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", nargs="*", type=Path, help="real traces to time as well")
     parser.add_argument("--folder", type=Path, default=ROOT / "build/traces")

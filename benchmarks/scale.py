@@ -25,6 +25,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import matplotlib
+import pyarrow
 from matplotlib import pyplot
 
 import pipit_mesh as pm
@@ -175,7 +176,9 @@ def _best_of_several(case: str, subjects: Subjects, allowed: float) -> Measureme
 
 def _measure_expression(case: str, subjects: Subjects) -> Measurement:
     signal.alarm(_LONGEST_CASE)
-    ctypes.CDLL(None).malloc_trim(0)  # or freed memory that is used again would not count
+    # Or freed memory that is used again would not count.
+    ctypes.CDLL(None).malloc_trim(0)
+    pyarrow.default_memory_pool().release_unused()
     Path("/proc/self/clear_refs").write_text("5")
     before, start = Path("/proc/self/status").read_text(), time.perf_counter()
     result = _evaluate(case, subjects)
