@@ -37,7 +37,7 @@ for _name, _meaning in _OPERATIONS.items():
     _code = getattr(_otf2, f"COLLECTIVE_OP_{_name}").value
     _OPERATION_OF[_code], _VARIANT_OF[_code] = _meaning
 
-IS_UNEVEN = Variant.uneven == _VARIANT_OF
+IS_UNEVEN = np.equal(_VARIANT_OF, Variant.uneven)
 """By OTF2's code of an operation."""
 ENDS = [Record.MpiCollectiveEnd, Record.NonBlockingCollectiveComplete]
 _IS_END = one_of(*ENDS)
