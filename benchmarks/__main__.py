@@ -10,7 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .placement_cases import CORPUS, ROOT
+from .placement_cases import CORPUS
+from .timing import ROOT
 
 PYTORCH = "hta-nccl-ddp hta-ns-epoch param-dlrm-8rank gloo-pp2-dp2-tp2 tracelens-mi300-rccl"
 

@@ -21,9 +21,8 @@ import pipit_mesh as pm
 from pipit_mesh_readers.parallel import cores
 
 from .halo import write_halo
-from .timing import print_header, report
+from .timing import ROOT, print_header, report
 
-ROOT = Path(__file__).parent.parent
 GENERATED = {"halo-2M": (4, 2 * 10**6), "halo-4096": (16, 2 * 10**6), "halo-20M": (4, 2 * 10**7)}
 
 Work = Callable[[Any], object]

@@ -18,9 +18,8 @@ import pyarrow.parquet
 import pipit_mesh as pm
 
 from .halo import write_allreduces, write_halo
-from .timing import command, peak_bytes, print_header, print_row, report, seconds
+from .timing import ROOT, command, peak_bytes, print_header, print_row, report, seconds
 
-ROOT = Path(__file__).parent.parent
 SAMPLE = ROOT / "data/chrome/gloo-calls-4"
 _TIME_HTA = """
 import sys, timeit

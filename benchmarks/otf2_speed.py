@@ -17,9 +17,17 @@ import pipit_mesh as pm
 from pipit_mesh_readers.parallel import cores
 
 from .halo import write_halo
-from .timing import command, compile_bytecode, peak_bytes, print_header, print_row, report, seconds
+from .timing import (
+    ROOT,
+    command,
+    compile_bytecode,
+    peak_bytes,
+    print_header,
+    print_row,
+    report,
+    seconds,
+)
 
-ROOT = Path(__file__).parent.parent
 TINY = ROOT / "data/otf2/exchange-6"
 GENERATED = {"halo-2M": (4, 2 * 10**6), "halo-20M": (4, 2 * 10**7), "halo-4096": (16, 2 * 10**6)}
 

@@ -3,7 +3,6 @@
 import itertools
 import math
 import warnings
-from pathlib import Path
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +10,8 @@ from scipy.spatial import KDTree
 
 import pipit_mesh as pm
 
-ROOT = Path(__file__).parent.parent
+from .timing import ROOT
+
 CORPUS = ROOT.parent / "shared" / "corpus"
 
 

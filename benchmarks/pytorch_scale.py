@@ -11,9 +11,8 @@ from typing import Any
 
 import pipit_mesh as pm
 
-from .timing import peak_bytes, print_header, print_row
+from .timing import ROOT, peak_bytes, print_header, print_row
 
-ROOT = Path(__file__).parent.parent
 SAMPLE = ROOT / "data/chrome/gloo-calls-4"
 SHAPES = {"large": (256, 2000), "fewer ranks": (32, 2000), "fewer calls": (256, 200)}
 WORK = {"`from_chrome`": "Trace.from_chrome", "`read_traffic`": "read_traffic"}

@@ -17,9 +17,9 @@ import pipit_mesh as pm
 from pipit_mesh.placement import Arrangement
 from pipit_mesh.report import write_report
 
-from .analysis_speed import GENERATED, ROOT, on_fresh
+from .analysis_speed import GENERATED, on_fresh
 from .halo import write_halo
-from .timing import print_header, print_row, report
+from .timing import ROOT, print_header, print_row, report
 
 LARGEST_PAGE = 10**7
 NETWORKS = "torus:16x16x16", "mesh:64x64", "fattree:16x16x16", "dragonfly:16x16x16", "dgx-h100:512"

@@ -34,9 +34,8 @@ from . import formats, scale_cases, scale_table
 from .network_speed import as_graph, switch_tree
 from .scale_table import Measurement
 from .shapes import SHAPES, TINY, Shape
-from .timing import compile_bytecode
+from .timing import ROOT, compile_bytecode
 
-ROOT = Path(__file__).parent.parent
 _LONGEST_CASE = 300  # seconds
 _WORTH_REPEATING, _MOST_REPEATS = 0.7, 3
 # VmHWM, since ru_maxrss would count this process's own peak too.

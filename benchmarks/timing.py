@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+ROOT = Path(__file__).parent.parent
+
 
 def seconds(work: Callable[[], object], repeats: int = 7) -> float:
     """Return the best time of several runs. The first also warms the caches."""
@@ -25,8 +27,7 @@ def seconds(work: Callable[[], object], repeats: int = 7) -> float:
 
 def compile_bytecode() -> None:
     """Write it for us and the libraries, or every start of a process would compile their source."""
-    root = Path(__file__).parent.parent
-    for folder in (root / "pipit_mesh", root / "readers", sysconfig.get_path("purelib")):
+    for folder in (ROOT / "pipit_mesh", ROOT / "readers", sysconfig.get_path("purelib")):
         compileall.compile_dir(folder, quiet=2, rx=re.compile("/tests?/"))
 
 

@@ -83,6 +83,11 @@ class Definitions:
             or self.text(self["Location"][0].name).startswith("P#")
         ) and not self.from_scorep
 
+    @property
+    def is_producer_known(self) -> bool:
+        """Whether we know how its writer sizes collectives."""
+        return self.from_scorep or self.from_eztrace
+
     def damage(self, cause: str) -> DamagedTraceError:
         """Return the error for a fault in the definitions."""
         return DamagedTraceError(self.archive.definitions, cause, NO_SALVAGE)

@@ -5,7 +5,6 @@ and may report success. Walking the record lengths finds that, and also counts t
 which the definitions cannot be trusted to do.
 """
 
-import mmap
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from ..arrays import Array, offsets_of, one_of
+from ..arrays import Array, offsets_of, one_of, sparse_zeros
 from ..jit import compiled_loop
 from .library import external
 from .records import Record
@@ -60,8 +59,7 @@ def survey(paths: Sequence[str], chunk_size: int, last_kind: int | None = None) 
         np.frombuffer(b"".join(names), np.uint8),
         offsets_of([len(name) for name in names]),
         _READ_MODE,
-        # NumPy would ask for huge pages, which take longer to clear than a small file to read.
-        np.frombuffer(mmap.mmap(-1, chunk_size + _MARGIN, mmap.MAP_PRIVATE), np.uint8),
+        sparse_zeros(chunk_size + _MARGIN, np.uint8),  # most files fill little of it
         chunk_size,
         last_kind or 0,
         *result,

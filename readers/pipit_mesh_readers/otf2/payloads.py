@@ -46,7 +46,7 @@ def buffer_sizes(rows: Recorded, definitions: Definitions) -> tuple[Array, Array
     """
     multiplied = np.full(len(rows.process), definitions.from_scorep)
     unsure = 0
-    if not (definitions.from_scorep or definitions.from_eztrace):
+    if not definitions.is_producer_known:
         # A broadcast tells the conventions apart: only Score-P's gives unequal sizes.
         telling = (rows.operation == Operation.broadcast) & (rows.received > 0) & (rows.peers > 1)
         multiplied = np.isin(rows.process, rows.process[telling & (rows.sent != rows.received)])

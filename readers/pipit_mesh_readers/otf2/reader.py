@@ -149,7 +149,7 @@ class _Reader:
             ranks = column(records, "Process").astype(np.int64)
             calls = occurrence(ranks * len(groups) + column(records, "Communicator"))
             records = with_column(records, "Call", calls)
-        if self._definitions.from_scorep or self._definitions.from_eztrace:
+        if self._definitions.is_producer_known:
             settle = settled_together if self._definitions.from_scorep else without_ignored_sizes
             records, guesses = settle(records, np.maximum(np.diff(offsets)[groups], 1))
             found.append(guesses)
@@ -199,7 +199,7 @@ class _Reader:
         found += [convert_times(records, self._definitions), self._names.apply(records)]
         tally = self._calls.scan(records)
 
-        is_known = self._definitions.from_scorep or self._definitions.from_eztrace
+        is_known = self._definitions.is_producer_known
         aside = [slices.set_aside(records, piece.cancelled, is_known)] if piece.of > 1 else []
         tables, cancelled = self._traffic(
             records, rows, slices.counts_of(records) if aside else counts

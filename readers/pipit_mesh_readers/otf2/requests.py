@@ -28,8 +28,7 @@ def in_process_order(records: Records) -> Array:
     One thread may finish what another began, and MPI orders messages by process.
     """
     details = records.details
-    by_time = stable_order(records.times[details["event"]])
-    return details.take(by_time[stable_order(details["process"][by_time])])
+    return details.take(stable_order(details["process"], records.times[details["event"]]))
 
 
 def link(details: Array, counts: Array, has_threads: bool) -> int:
